@@ -1,0 +1,1 @@
+"""Call LLMs from production code."""

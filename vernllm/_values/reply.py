@@ -1,0 +1,144 @@
+"""A provider's reply in neutral form, built piece by piece whether or not it was streamed."""
+
+import msgspec
+
+from vernllm._values.chunks import Chunk, ReasoningDelta, TextDelta, ToolCallDelta
+from vernllm._values.errors import LLMError
+from vernllm._values.results import FinishReason
+from vernllm._values.turns import Part
+from vernllm._values.usage import Usage
+
+MAX_CALLS = 10_000
+MAX_ARGUMENT_CHARACTERS = 1_000_000
+
+
+def _as_json(data: object) -> str:
+    return "" if data is None else msgspec.json.encode(data).decode()
+
+
+class DraftCall(msgspec.Struct):
+    """An unchecked tool call. Set `data` to any JSON value that must go back beside it."""
+
+    index: int
+    id: str
+    name: str
+    fragments: list[str]
+    size: int = 0
+    data: object = None
+
+
+class Reply:
+    """What a provider's decoder fills in. The library checks it afterwards, so decoders only translate.
+
+    Attributes:
+        finish: Why the model stopped. Setting it marks a stream as whole.
+        raw_finish: The provider's own word for that.
+        refusal: The explanation, when the provider signals a refusal or a safety block.
+        usage: Set it as soon as any is known; each value replaces the last.
+        ended: Set it at a stream's end marker; nothing further is read.
+        answer_tool: The name of a forced tool that stands in for a schema. Its arguments become text.
+    """
+
+    def __init__(self, *, streamed: bool = False) -> None:
+        self.finish: FinishReason | None = None
+        self.raw_finish: str | None = None
+        self.refusal: str | None = None
+        self.usage: Usage | None = None
+        self.id: str | None = None
+        self.model: str | None = None
+        self.ended: bool = False
+        self.answer_tool: str | None = None
+        self.chunks: list[Chunk] = []
+        self._previews = streamed
+        self._clear()
+
+    def _clear(self) -> None:
+        self.text: list[str] = []
+        self.reasoning: list[str] = []
+        self.calls: list[DraftCall] = []
+        self._open_calls: dict[object, DraftCall] = {}
+        self._layout: list[Part | DraftCall] = []
+        self._text_laid_out = 0
+
+    def add_text(self, text: str) -> None:
+        """Adds visible text."""
+        if text:
+            self.text.append(text)
+            if self._previews:
+                self.chunks.append(TextDelta(text))
+
+    def add_reasoning(self, text: str) -> None:
+        """Adds reasoning text, which never mixes into the answer."""
+        if text:
+            self.reasoning.append(text)
+            if self._previews:
+                self.chunks.append(ReasoningDelta(text))
+
+    def add_call(self, call_id: str | None, name: str | None, arguments: str) -> DraftCall:
+        """Adds a whole call. A missing id is generated later."""
+        call = self._start_call(call_id, name)
+        self._extend(call, arguments, True)
+        return call
+
+    def add_call_fragment(
+        self, slot: object, call_id: str | None, name: str | None, fragment: str
+    ) -> DraftCall:
+        """Adds to the call that the provider numbers `slot`. A different id there starts a new call."""
+        call = self._open_calls.get(slot)
+        if call is None or (call_id and call.id and call_id != call.id):
+            call = self._open_calls[slot] = self._start_call(call_id, name)
+        elif call_id or name:
+            call.id, call.name = call.id or call_id or "", call.name or name or ""
+        elif not fragment:
+            return call
+        self._extend(call, fragment, False)
+        return call
+
+    def keep(self, block: object) -> None:
+        """Keeps a JSON block, such as signed thinking, to send back at this place in the turn."""
+        self.end_text()
+        self._layout.append(Part("opaque", 0, _as_json(block)))
+
+    def end_text(self, data: object = None) -> None:
+        """Ends the current run of text. `data` is any JSON value that must go back beside it."""
+        size = sum(map(len, self.text[self._text_laid_out :]))
+        self._text_laid_out = len(self.text)
+        if size or data is not None:
+            self._layout.append(Part("text", size, _as_json(data)))
+
+    def start_over(self) -> None:
+        """Forgets the content so far and stops previews, for a stream that ends by restating it all."""
+        self._previews = False
+        self._clear()
+
+    def parts(self) -> tuple[Part, ...]:
+        """The layout of the turn, or nothing if the provider gave no state to send back."""
+        if all(piece.data is None or piece.data == "" for piece in self._layout):
+            return ()
+        self.end_text()
+        return tuple(p if isinstance(p, Part) else Part("call", 0, _as_json(p.data)) for p in self._layout)
+
+    def _start_call(self, call_id: str | None, name: str | None) -> DraftCall:
+        call = DraftCall(len(self.calls), call_id or "", name or "", [])
+        if name != self.answer_tool or name is None:
+            if call.index >= MAX_CALLS:
+                raise LLMError("response_too_large", f"the reply has more than {MAX_CALLS:,} tool calls")
+            self.end_text()
+            self.calls.append(call)
+            self._layout.append(call)
+        else:
+            self.text.clear()  # A preamble is no part of the structured answer.
+            self._text_laid_out = 0
+        return call
+
+    def _extend(self, call: DraftCall, fragment: str, whole: bool) -> None:
+        if call.name == self.answer_tool:
+            self.add_text(fragment)
+            return
+        call.size += len(fragment)
+        if call.size > MAX_ARGUMENT_CHARACTERS:
+            limit = f"{MAX_ARGUMENT_CHARACTERS:,} characters"
+            raise LLMError("response_too_large", f"a tool call's arguments are longer than {limit}")
+        call.fragments.append(fragment)
+        if self._previews:
+            self.chunks.append(ToolCallDelta(call.index, call.id or None, call.name or None, fragment, whole))

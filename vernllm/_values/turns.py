@@ -1,0 +1,94 @@
+"""The items of a conversation."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, Literal, TypeAlias
+
+from msgspec import Struct
+from typing_extensions import TypeVar
+
+from vernllm._values.media import Block
+from vernllm._values.strict_json import to_text
+
+A_co = TypeVar("A_co", covariant=True, default=Any)
+N_co = TypeVar("N_co", covariant=True, bound=str, default=str)
+
+UserContent: TypeAlias = str | Sequence[Block]
+"""Text, or a sequence of text, `Image` and `PDF` blocks."""
+
+CUT_MARK = "[truncated]"
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    """One piece of a reply, in the provider's order: `size` characters of text, a call, or a block.
+
+    `data` is the provider's own JSON for that piece: the whole block, or a signature beside it.
+    """
+
+    kind: Literal["text", "call", "opaque"]
+    size: int = 0
+    data: str = ""
+
+
+class ReasoningState(Struct, frozen=True):
+    """Signed or encrypted reasoning. It goes back unchanged to the service that issued it, and no other."""
+
+    service: str
+    model: str
+    parts: tuple[Part, ...]
+
+    def __repr__(self) -> str:
+        return f"ReasoningState(service={self.service!r}, model={self.model!r})"
+
+
+class ToolResult(Struct, frozen=True):
+    """What the application's tool gave. Content that is not a string is sent as JSON."""
+
+    tool_call_id: str
+    content: object
+    is_error: bool = False
+
+    @property
+    def text(self) -> str:
+        """The content as the model sees it."""
+        return to_text(self.content, "a tool result")
+
+
+class ToolCall(Struct, Generic[A_co, N_co], frozen=True):
+    """A call that the model asks for, with validated `arguments`. The library never runs it.
+
+    Attributes:
+        raw_arguments: The JSON that the model wrote. Where set, it is what history sends back.
+        destructive: The tool's mark, for the application's own gate.
+        requires_confirmation: The tool's mark, for the application's own gate.
+        max_output_bytes: The tool's limit, which `result` applies.
+    """
+
+    id: str
+    name: N_co
+    arguments: A_co
+    raw_arguments: str = ""
+    destructive: bool = False
+    requires_confirmation: bool = False
+    max_output_bytes: int | None = None
+
+    def result(self, output: object, *, is_error: bool = False) -> ToolResult:
+        """The history item that answers this call, cut visibly to the tool's `max_output_bytes`."""
+        if self.max_output_bytes is not None:
+            data = to_text(output, f"the output of {self.name}").encode(errors="surrogatepass")
+            if len(data) > self.max_output_bytes:
+                output = data[: self.max_output_bytes - len(CUT_MARK)].decode(errors="ignore") + CUT_MARK
+        return ToolResult(self.id, output, is_error)
+
+
+class User(Struct, frozen=True):
+    """A user turn."""
+
+    content: UserContent
+
+
+class Assistant(Struct, frozen=True):
+    """An assistant turn written by hand. A result goes into history as it is, and needs no wrapping."""
+
+    content: object = None
+    tool_calls: Sequence[ToolCall[Any]] = ()
+    state: ReasoningState | None = None

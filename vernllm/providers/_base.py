@@ -1,0 +1,137 @@
+"""The seam between the library and a wire format."""
+
+from __future__ import annotations
+
+import binascii
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from vernllm._values.errors import LLMError, invalid, unsupported
+from vernllm._values.headers import checked_headers
+from vernllm._values.prompt import Prompt
+from vernllm._values.reply import Reply
+from vernllm._values.strict_json import to_json
+from vernllm.providers._auth import Auth
+from vernllm.providers._failures import failure_from_response
+from vernllm.providers._profile import Profile, ProfileOverride, ProfileTable, look_up, overridden
+from vernllm.providers._wire import HttpRequest, StreamDecoder
+
+if TYPE_CHECKING:
+    import httpx
+
+    from vernllm._values.clock import Clock
+
+_URL_PUNCTUATION = "%/:=&?~+!$,;'@()*[]"
+
+
+class ProviderOptions(TypedDict, total=False):
+    """The keywords that every provider takes."""
+
+    headers: Mapping[str, str] | None
+    """Sent with every request."""
+    profile: ProfileOverride | None
+    """Overrides what the library believes that the model can do."""
+
+
+class Provider(ABC):
+    """A wire format. Subclass it to add your own; it does no I/O and no checking of replies.
+
+    Attributes:
+        vendor: The name that traces and price catalogues know the service by.
+        endpoint: The base URL without user info or query, safe to log.
+        service: Identifies whose reasoning state may be sent back here.
+        profiles: Pairs of a pattern for model names and a `Profile`; the first match applies.
+        transport: Answers this provider's requests in place of the network.
+        clock: The clock for a client that has this as its primary provider and no `clock` of its own.
+    """
+
+    vendor: str = "custom"
+    profiles: ProfileTable = ()
+    transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None
+    clock: Clock | None = None
+
+    def __init__(
+        self, model: str, *, base_url: str, auth: Auth | None = None, **options: Unpack[ProviderOptions]
+    ) -> None:
+        if unknown := options.keys() - ProviderOptions.__optional_keys__:
+            raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {min(unknown)!r}")
+        if type(model) is not str or not model.strip():
+            raise invalid("model must be a non-empty string")
+        self.model: str = model
+        self.auth: Auth | None = auth
+        self.headers: dict[str, str] = {}
+        self.url_secrets: list[str] = []
+        self.endpoint: str = self._take_apart(base_url)
+        self.service: str = f"{self.vendor} {self.endpoint}"
+        self.headers.update(checked_headers(options.get("headers"), "headers"))
+        override = options.get("profile")
+        overridden(Profile(), override)
+        self._profile_of = lru_cache(64)(lambda name: overridden(look_up(self.profiles, name), override))
+
+    def _take_apart(self, base_url: str) -> str:
+        try:
+            url = urlsplit(str(base_url).strip())
+            host = url.netloc.rpartition("@")[2].encode("idna").decode().lower()
+            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in host
+        except ValueError:
+            usable = False
+        if not usable:
+            raise invalid("base_url must be an http:// or https:// URL with a host")
+        self._query = quote(url.query, _URL_PUNCTUATION)
+        self.url_secrets += [value for name, value in parse_qsl(url.query) if "version" not in name]
+        if url.username or url.password:
+            login = unquote(f"{url.username}:{url.password or ''}").encode()
+            self.headers["authorization"] = f"Basic {binascii.b2a_base64(login).decode().strip()}"
+            self.url_secrets.append(unquote(url.password or url.username or ""))
+        return f"{url.scheme}://{host}{quote(url.path, _URL_PUNCTUATION).rstrip('/')}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model!r}, base_url={self.endpoint!r})"
+
+    def __getstate__(self) -> object:
+        raise TypeError("a provider holds credentials, so it cannot be pickled; build one in each process")
+
+    def url(self, path: str) -> str:
+        """The address of `path` under the base URL, whose query is kept. Quote any user text in `path`."""
+        if self._query:
+            return f"{self.endpoint}{path}{'&' if '?' in path else '?'}{self._query}"
+        return self.endpoint + path
+
+    def profile(self, model: str) -> Profile:
+        """What `model` can do here, with the user's override applied."""
+        return self._profile_of(model)
+
+    @abstractmethod
+    def encode(self, prompt: Prompt) -> HttpRequest:
+        """Builds the request. Raise `unsupported(...)` for any option that this format cannot carry."""
+
+    @abstractmethod
+    def decode(self, body: bytes, reply: Reply) -> None:
+        """Reads a successful response into `reply`.
+
+        Raise `LLMError` for an error inside it. Any other exception counts as `malformed_response`.
+        """
+
+    def stream_decoder(self, reply: Reply) -> StreamDecoder:
+        """A decoder for one stream. Without this method the provider does not stream."""
+        raise unsupported("streaming", f"{type(self).__name__} does not stream")
+
+    def decode_error(self, status: int, headers: Mapping[str, str], body: bytes) -> LLMError:
+        """Classifies a response that is not 2xx. The default reads every common shape of error."""
+        return failure_from_response(status, headers, body)
+
+
+def json_body(body: dict[str, Any], prompt: Prompt) -> bytes:
+    """Encodes a request body with the caller's `extra_body` merged in, object by object."""
+    return to_json(_merged(body, prompt.extra_body) if prompt.extra_body else body, "the request")
+
+
+def _merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in extra.items():
+        both_objects = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = _merged(base[key], cast("Mapping[str, Any]", value)) if both_objects else value
+    return merged
