@@ -68,7 +68,7 @@ class Tool(msgspec.Struct, Generic[C_co], frozen=True, dict=True):
     @property
     def schema(self) -> dict[str, Any]:
         """The JSON Schema of the arguments, with an object at the top. Shared: never change it."""
-        return self.shape.derive(_as_parameters)
+        return self.shape.derive(as_parameters)
 
     def matches(self, call: ToolCall[object]) -> TypeIs[C_co]:
         """Whether `call` is for this tool; type checkers narrow its arguments."""
@@ -83,7 +83,7 @@ class Tool(msgspec.Struct, Generic[C_co], frozen=True, dict=True):
             return derived.setdefault(build, build(self))
 
 
-def _as_parameters(shape: Shape) -> dict[str, Any]:
+def as_parameters(shape: Shape) -> dict[str, Any]:
     schema = {"type": "object", **shape.schema}
     if schema["type"] not in ("object", ["object"], ["object", "null"]):
         raise invalid(f"arguments must be a JSON object at the top, not {schema['type']!r}")
@@ -171,7 +171,7 @@ def define_tool(name: str, arguments: object = None, **options: Unpack[ToolOptio
         )
     try:
         shape = shape_of({} if arguments is None else arguments)
-        shape.derive(_as_parameters)
+        shape.derive(as_parameters)
         if (limit := options.get("max_output_bytes")) is not None:
             check_number("max_output_bytes", limit, at_least=len(CUT_MARK), whole=True)
         if type(options.setdefault("description", shape.description)) is not str:
