@@ -1,0 +1,89 @@
+"""Where a JSON Schema holds other schemas, so that no walk mistakes a property's name for a keyword."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+Schema: TypeAlias = dict[str, Any]
+
+DEFS = "#/$defs/"
+
+HOLDS_ONE = frozenset({
+    "items", "additionalProperties", "unevaluatedProperties", "unevaluatedItems", "propertyNames", "contains",
+    "not", "if", "then", "else", "contentSchema",
+})  # fmt: skip
+HOLDS_LIST = frozenset({"anyOf", "oneOf", "allOf", "prefixItems"})
+HOLDS_MAP = frozenset({"properties", "patternProperties", "dependentSchemas"})
+
+JSON_TYPES: dict[type, str] = {
+    dict: "object", list: "array", str: "string", int: "integer", float: "number", bool: "boolean",
+    type(None): "null",
+}  # fmt: skip
+
+
+def children(node: Schema) -> Iterator[tuple[str, Any]]:
+    """Each schema directly inside `node`, with the keyword that holds it. `$defs` is left out."""
+    for keyword, held in node.items():
+        if keyword in HOLDS_ONE:
+            yield keyword, held
+        elif keyword in HOLDS_LIST or keyword in HOLDS_MAP:
+            for child in held if keyword in HOLDS_LIST else held.values():
+                yield keyword, child
+
+
+def map_children(node: Schema, change: Callable[[Schema], Any]) -> Schema:
+    """A copy of `node` with `change` applied to each of its `children` but `true` and `false`."""
+
+    def changed(child: Any) -> Any:
+        return child if type(child) is bool else change(child)
+
+    copy = dict(node)
+    for keyword, held in node.items():
+        if keyword in HOLDS_ONE:
+            copy[keyword] = changed(held)
+        elif keyword in HOLDS_LIST:
+            copy[keyword] = [changed(child) for child in held]
+        elif keyword in HOLDS_MAP:
+            copy[keyword] = {name: changed(child) for name, child in held.items()}
+    return copy
+
+
+def target_of(node: Schema) -> str:
+    """The name under `$defs` that `node` refers to."""
+    name: str = node["$ref"][len(DEFS) :]
+    return name
+
+
+def references(node: Any, follow: Callable[[str], bool] = bool) -> set[str]:
+    """The definitions that `node` refers to, looking only under the keywords that `follow` accepts."""
+    found: set[str] = set()
+    pending = [node]
+    while pending:
+        if type(current := pending.pop()) is not bool:
+            if "$ref" in current:
+                found.add(target_of(current))
+            pending += [child for keyword, child in children(current) if follow(keyword)]
+    return found
+
+
+def cycles(definitions: Schema, follow: Callable[[str], bool] = bool) -> set[str]:
+    """The definitions that lie on a cycle of references, or between two."""
+    edges = {name: references(node, follow) for name, node in definitions.items()}
+    for _ in ("those that lead to no cycle", "those that no cycle leads to"):
+        reverse: dict[str, set[str]] = {name: set() for name in edges}
+        for name, targets in edges.items():
+            for target in targets:
+                reverse[target].add(name)
+        ends = [name for name, targets in edges.items() if not targets]
+        for end in ends:
+            for source in reverse.pop(end):
+                edges[source].remove(end)
+                if not edges[source]:
+                    ends.append(source)
+        edges = reverse
+    return set(edges)
+
+
+def types_of(node: Schema) -> list[str]:
+    """The types that `node` names."""
+    named = node.get("type", [])
+    return [named] if isinstance(named, str) else list(named)
