@@ -6,6 +6,7 @@
 
 import collections.abc
 import functools
+import re
 import types
 import typing
 from typing import Annotated, Literal
@@ -153,6 +154,13 @@ def _fields(typed_dict):
     return hints, required | {name for name, mark in marks.items() if mark is typing.Required}
 
 
+def _distance(faults):
+    """Orders the members of a union by how near they came: deep faults, and few, are nearest."""
+    return -min((len(re.findall(r"[.\[]", fault.partition(": ")[0])) for fault in faults), default=999), len(
+        faults
+    )
+
+
 def _faults(value, hint, path):
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Required, typing.NotRequired, Annotated):
@@ -161,7 +169,7 @@ def _faults(value, hint, path):
         return _faults(value, hint.__value__, path)
     if origin in (typing.Union, types.UnionType):
         outcomes = [_faults(value, part, path) for part in parts]
-        return min(outcomes, key=lambda faults: sum(1 / fault.index(": ") for fault in faults))
+        return min(outcomes, key=_distance)
     if type(value) is dict and typing_extensions.is_typeddict(hint):
         hints, required = _fields(hint)
         faults = [f"{path}.{name}: not a key of {hint.__name__}" for name in value.keys() - hints.keys()]
