@@ -73,6 +73,10 @@ def gemini_output(shape: Shape) -> Adapted:
     return _or_refused("json_schema", lambda: _reduced(shape.schema, GEMINI))
 
 
+def gemini_output_as_parameters(shape: Shape) -> Adapted:
+    return _or_refused("json_schema", lambda: _as_object(shape.schema, partial(_reduced, dialect=GEMINI)))
+
+
 def gemini_parameters(shape: Shape) -> Adapted:
     return _or_refused("tool_schema", lambda: _reduced(_flat_parameters(shape), GEMINI))
 
