@@ -24,7 +24,11 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         reasoning: The control that it understands. The other is converted; `"either"` converts nothing.
         efforts: The efforts that it takes; `None` passes any on.
         reasons_by_default: Reasons unless told not to.
+        reasoning_off: The type of `thinking` that stops a Claude model from reasoning.
+        binds_reasoning: Rejects its own earlier reasoning once the conversation before it has changed.
         max_output_tokens: Its ceiling on `max_tokens`.
+        family: Whose rules it follows, where one wire format serves several makers' models. Set it
+            for a Bedrock ARN that does not name its model: `profile={"family": "claude"}`.
     """
 
     forced_tool_choice: bool = True
@@ -35,9 +39,12 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     reasoning: Literal["either", "effort", "budget", "none"] = "either"
     efforts: tuple[Effort, ...] | None = None
     reasons_by_default: bool = False
+    reasoning_off: Literal["disabled", "between_tools"] = "disabled"
+    binds_reasoning: bool = False
     max_output_tokens: int | None = None
     images: bool = True
     pdfs: bool = True
+    family: str | None = None
 
 
 ProfileOverride: TypeAlias = Profile | Mapping[str, Any]
@@ -45,7 +52,7 @@ ProfileOverride: TypeAlias = Profile | Mapping[str, Any]
 
 ProfileTable: TypeAlias = Sequence[tuple[str, Profile]]
 
-_BUDGETS: dict[Effort, int] = {"minimal": 1024, "low": 4096, "medium": 16000, "high": 32000}
+BUDGETS: dict[Effort, int] = {"minimal": 1024, "low": 4096, "medium": 16000, "high": 32000}
 
 
 def look_up(table: ProfileTable, model: str) -> Profile:
@@ -70,18 +77,25 @@ def effort_of(prompt: Prompt) -> Effort | None:
     """The effort asked for, else the lowest tier that covers the budget asked for."""
     if prompt.reasoning_effort is not None or (budget := prompt.budget_tokens) is None:
         return prompt.reasoning_effort
-    return (
-        "none" if budget == 0 else next((tier for tier, size in _BUDGETS.items() if budget <= size), "high")
-    )
+    return "none" if budget == 0 else next((tier for tier, size in BUDGETS.items() if budget <= size), "high")
 
 
 def budget_of(prompt: Prompt) -> int | None:
     """The budget asked for, else that of the effort asked for. Zero turns reasoning off."""
     if prompt.budget_tokens is not None or (effort := prompt.reasoning_effort) is None:
         return prompt.budget_tokens
-    if effort != "none" and effort not in _BUDGETS:
+    if effort != "none" and effort not in BUDGETS:
         raise unsupported("reasoning_effort", f"{prompt.model} takes a token budget, and {effort!r} has none")
-    return _BUDGETS.get(effort, 0)
+    return BUDGETS.get(effort, 0)
+
+
+def accepted_effort(effort: Effort, model: str, profile: Profile) -> Effort:
+    """`effort` if the model takes it. `minimal` becomes `low` where there is nothing lower."""
+    if profile.efforts is None or effort in profile.efforts:
+        return effort
+    if effort == "minimal" and "low" in profile.efforts:
+        return "low"
+    raise unsupported("reasoning_effort", f"{model} takes {', '.join(profile.efforts)}, but not {effort!r}")
 
 
 def check_profile(prompt: Prompt, profile: Profile) -> None:

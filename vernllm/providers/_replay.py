@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from vernllm._values.prompt import AssistantTurn, PastCall, ToolTurn, Turn
+from vernllm._values.prompt import AssistantTurn, PastCall, Prompt, ToolTurn, Turn
 
 
 def pieces(turn: AssistantTurn, service: str) -> Iterator[tuple[str | PastCall | None, str]]:
@@ -37,6 +37,16 @@ def pieces(turn: AssistantTurn, service: str) -> Iterator[tuple[str | PastCall |
         yield text, ""
     for call in calls:
         yield call, ""
+
+
+def with_state_from(prompt: Prompt, accepted: Callable[[str], bool]) -> Prompt:
+    """The prompt without the reasoning state of any model whose name is not `accepted`."""
+    turns = prompt.turns
+    for position, turn in enumerate(turns):
+        if type(turn) is AssistantTurn and turn.state is not None and not accepted(turn.state.model):
+            turns = list(turns) if turns is prompt.turns else turns
+            turns[position] = replace(turn, state=None)
+    return prompt if turns is prompt.turns else replace(prompt, turns=turns)
 
 
 def with_fit_ids(turns: list[Turn], fit: re.Pattern[str]) -> list[Turn]:

@@ -1,0 +1,37 @@
+"""What the two formats' replies have in common: stop reasons, token counts and tool input."""
+
+from msgspec import Raw
+
+from vernllm._values.reply import Reply
+from vernllm._values.results import FinishReason
+from vernllm._values.usage import Usage
+
+_FINISHES: dict[str | None, FinishReason] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+    "content_filtered": "content_filter",
+    "guardrail_intervened": "content_filter",
+}
+
+
+def stop(reply: Reply, reason: str | None) -> None:
+    reply.raw_finish = reason
+    reply.finish = _FINISHES.get(reason, "other")
+
+
+def usage_of(
+    uncached: int | None, output: int | None, read: int | None, written: int | None, thinking: int | None
+) -> Usage:
+    """Both formats count cache reads and writes apart from the rest of the input."""
+    all_input = None if uncached is None else uncached + (read or 0) + (written or 0)
+    return Usage(all_input, output, None, thinking, read, written)
+
+
+def arguments_of(tool_input: Raw) -> str:
+    """The provider's own bytes, so that the strict parse sees all that the model wrote."""
+    text = bytes(tool_input).decode()
+    return "{}" if text in ("", "null") else text
