@@ -1,0 +1,1 @@
+"""Benchmarks of vernllm beside its peers. The method is in docs/performance.md."""
