@@ -36,7 +36,7 @@ A = TypeVar("A")
 N = TypeVar("N", bound=Literal[""] | LiteralString)
 C_co = TypeVar("C_co", covariant=True, bound=ToolCall[object], default=ToolCall[Any])
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 if TYPE_CHECKING:
 
@@ -165,7 +165,7 @@ def define_tool(name: str, arguments: object = None, **options: Unpack[ToolOptio
     """
     if unknown := options.keys() - ToolOptions.__optional_keys__:
         raise TypeError(f"define_tool() got an unexpected keyword argument {min(unknown)!r}")
-    if type(name) is not str or not _NAME.fullmatch(name):
+    if type(name) is not str or not TOOL_NAME.fullmatch(name):
         raise invalid(
             f"the tool name {name!r} must be 1 to 64 letters, digits, '_' or '-', starting with a letter or '_'"
         )

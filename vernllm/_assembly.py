@@ -1,0 +1,156 @@
+"""Checks a client's settings, and builds its targets and environment from them."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
+
+from vernllm._io.network import Network
+from vernllm._io.port import Port
+from vernllm._policy.backoff import Backoff, Budget, RetryBudget
+from vernllm._policy.breaker import Breaker
+from vernllm._policy.call import Environment
+from vernllm._policy.circuit import CircuitBreaker
+from vernllm._policy.fallback import PRIMARY_ONLY
+from vernllm._policy.history import repeated_in
+from vernllm._policy.limiter import limiter_for
+from vernllm._policy.options import check_hook, check_keywords, check_values, inherit, of_type
+from vernllm._policy.pricing import Pricing
+from vernllm._policy.redaction import secrets_in
+from vernllm._policy.route import Route
+from vernllm._settings import ClientOptions, Target, TargetLike, TargetOptions
+from vernllm._values.bounds import check_number
+from vernllm._values.clock import Clock
+from vernllm._values.errors import invalid
+from vernllm._values.headers import is_secret, public_headers
+from vernllm._values.request import GenerationOptions
+from vernllm._values.usage import Price
+from vernllm._version import __version__
+
+_HEADERS = {
+    "content-type": "application/json",
+    "accept-encoding": "gzip",
+    "user-agent": f"vernllm/{__version__}",
+}
+_HOOKS = (
+    "fallback_on", "on_event", "on_usage", "on_usage_failure", "reserve_usage", "refund_usage", "detect_soft_failure",
+)  # fmt: skip
+_flag = of_type(bool, "True or False")
+_KINDS = {
+    "fallback": of_type((list, tuple), "a list of targets"),
+    "middleware": of_type((list, tuple), "a list of middleware"),
+    "non_retryable_status": of_type((list, tuple, set, frozenset, range), "a collection of statuses"),
+    "retry_budget": of_type(RetryBudget, "RetryBudget(...) or None"),
+    "circuit_breaker": of_type(CircuitBreaker, "CircuitBreaker(...) or None"),
+    "price": of_type((Price, Mapping), "a Price, or a mapping of model names to prices"),
+    "clock": of_type(Clock, "a Clock"),
+    "price_catalogue": _flag,
+    "cache_tool_calls": _flag,
+    "log_content": _flag,
+    "capture_requests": _flag,
+}
+
+
+def assemble(primary: TargetLike, options: Mapping[str, Any], port: Port) -> tuple[Environment, list[Route]]:
+    check_keywords("AsyncVernLLM" if port.is_async else "VernLLM", options, ClientOptions.__optional_keys__)
+    _check_settings(options, port)
+    given: Sequence[TargetLike] = [primary, *(options.get("fallback") or ())]
+    targets = [target if isinstance(target, Target) else Target(target) for target in given]
+    clock: Clock = options.get("clock") or targets[0].provider.clock or Clock()
+    routes = [_route(target, position, options, clock, port) for position, target in enumerate(targets)]
+    if repeated := repeated_in([route.name for route in routes]):
+        raise invalid(f"more than one target is named {repeated[0]!r}")
+    return _environment(options, routes, clock, port), routes
+
+
+def _check_settings(options: Mapping[str, Any], port: Port) -> None:
+    check_values(options)
+    for name, value in options.items():
+        if value is not None and name in _KINDS:
+            _KINDS[name](name, value)
+        elif value is not None and name in _HOOKS:
+            check_hook(name, value, is_async=port.is_async)
+    for middleware in options.get("middleware") or ():
+        check_hook("middleware", middleware, is_async=port.is_async)
+    if options.get("redact") is not None:
+        check_hook("redact", options["redact"], is_async=False)
+
+
+def _route(target: Target, position: int, client: Mapping[str, Any], clock: Clock, port: Port) -> Route:
+    _check_settings(target.options, port)
+    inherited = {name: value for name, value in client.items() if name in TargetOptions.__optional_keys__}
+    if position:
+        for name in (
+            *PRIMARY_ONLY,
+            "rate_limit",
+            *(["price"] if isinstance(client.get("price"), Price) else []),
+        ):
+            inherited.pop(name, None)
+    settings, provider = inherit(inherited, target.options), target.provider
+    name = target.name or (f"fallback[{position - 1}]" if position else "primary")
+    generation = {key: value for key, value in settings.items() if key in GenerationOptions.__optional_keys__}
+    breaker = settings.get("circuit_breaker", CircuitBreaker())
+    budget, limits = settings.get("retry_budget"), settings.get("rate_limit")
+    if limits is not None and not any(
+        hasattr(limits, member) for member in ("acquire", "requests_per_minute")
+    ):
+        raise invalid(
+            "rate_limit must be RateLimit(...), an object with acquire and release methods, or None"
+        )
+    identity = repr((type(provider).__name__, provider.endpoint, public_headers(provider.headers)))
+    return Route(
+        name=name,
+        is_fallback=position > 0,
+        provider=provider,
+        headers={**_HEADERS, **provider.headers},
+        identity=hashlib.sha256(identity.encode()).hexdigest()[:32],
+        defaults={**generation, "model": provider.model},
+        backoff=Backoff(**{key: settings[key] for key in Backoff.__struct_fields__ if key in settings}),
+        budget=budget and Budget(budget, clock),
+        breaker=breaker and Breaker(breaker, name, provider.service, clock),
+        limiter=None
+        if limits is None
+        else limiter_for(limits, f"{provider.service} {provider.model}", clock),
+        pricing=Pricing(
+            _prices(settings.get("price"), provider.model),
+            provider.vendor,
+            bool(settings.get("price_catalogue")),
+        ),
+        detect_soft_failure=settings.get("detect_soft_failure"),
+    )
+
+
+def _prices(given: object, model: str) -> dict[str, Price]:
+    prices = {model: given} if isinstance(given, Price) else dict(cast("Mapping[str, Price]", given or {}))
+    for name, price in prices.items():
+        of_type(Price, "a Price")(f"the price of {name}", price)
+    return prices
+
+
+def _secrets(routes: Iterable[Route]) -> Iterable[str]:
+    for route in routes:
+        yield from route.provider.url_secrets
+        yield from secrets_in({name: value for name, value in route.headers.items() if is_secret(name)})
+
+
+def _environment(options: Mapping[str, Any], routes: list[Route], clock: Clock, port: Port) -> Environment:
+    size, connections = options.get("max_response_bytes", 64 * 2**20), options.get("max_connections", 1000)
+    check_number("max_response_bytes", size, at_least=1, whole=True, optional=True)
+    check_number("max_connections", connections, at_least=1, whole=True)
+    if (transport := options.get("transport")) is not None:
+        from vernllm._io.httpx_connection import check_transport
+
+        check_transport(transport, port)
+    return Environment(
+        port=port,
+        network=Network(port, connections, size or math.inf),
+        clock=clock,
+        transport=transport,
+        secrets=tuple(_secrets(routes)),
+        redact=options.get("redact"),
+        on_event=options.get("on_event"),
+        on_usage=options.get("on_usage"),
+        on_usage_failure=options.get("on_usage_failure"),
+        log_content=bool(options.get("log_content")),
+        capture_requests=bool(options.get("capture_requests")),
+    )

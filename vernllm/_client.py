@@ -1,0 +1,365 @@
+"""The two clients: signatures, and little else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, Never, Self, Unpack, overload
+
+from typing_extensions import TypeVar
+
+from vernllm import _controls
+from vernllm._core import Core
+from vernllm._io.port import SyncPort, run
+from vernllm._policy.backoff import RetryBudgetStatus
+from vernllm._policy.buckets import RateLimitStatus
+from vernllm._policy.circuit import CircuitStatus
+from vernllm._settings import ClientOptions, TargetLike
+from vernllm._stream import AsyncStream, Stream
+from vernllm._values.request import CachedCallOptions, CallOptions
+from vernllm._values.results import Content, ToolCalls
+from vernllm._values.tools import MayCall, Tool, ToolChoice
+from vernllm._values.turns import ToolCall, UserContent
+
+T = TypeVar("T", default=str)
+C = TypeVar("C", bound=ToolCall[object], default=ToolCall[Never, Never])
+
+
+class VernLLM:
+    """The blocking client. One serves many threads, and it is fine unclosed at module level.
+
+    Args:
+        target: A `"vendor:model"` string, a provider object, or a `Target`.
+        **options: See `ClientOptions`.
+    """
+
+    def __init__(self, target: TargetLike, **options: Unpack[ClientOptions]) -> None:
+        self._core = Core(target, options, SyncPort())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the client's connections. A later call opens new ones."""
+        run(self._core.close())
+
+    @overload
+    def call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: None = None,
+        **options: Unpack[CallOptions[T]],
+    ) -> Content[T]: ...
+    @overload
+    def call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None,
+        tool_choice: Literal["none"],
+        **options: Unpack[CallOptions[T]],
+    ) -> Content[T]: ...
+    @overload
+    def call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool[C]] | None,
+        tool_choice: MayCall = "auto",
+        **options: Unpack[CallOptions[T]],
+    ) -> Content[T] | ToolCalls[C]: ...
+    def call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        **options: Unpack[CallOptions[Any]],
+    ) -> Content[Any] | ToolCalls[Any]:
+        """Makes one model turn, and returns `Content` or validated `ToolCalls`, or raises `LLMError`.
+
+        Args:
+            user_content: The new user message. Optional if `history` ends in a user turn or tool results.
+            tools: What `define_tool` returned, for each tool that the model may call.
+            tool_choice: `"auto"`, `"none"`, `"required"`, or the one tool that must be called.
+            **options: See `CallOptions`.
+        """
+        return run(self._core.call("call", user_content, tools, tool_choice, options))
+
+    @overload
+    def cached_call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: None = None,
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> Content[T]: ...
+    @overload
+    def cached_call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None,
+        tool_choice: Literal["none"],
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> Content[T]: ...
+    @overload
+    def cached_call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool[C]] | None,
+        tool_choice: MayCall = "auto",
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> Content[T] | ToolCalls[C]: ...
+    def cached_call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        **options: Unpack[CachedCallOptions[Any]],
+    ) -> Content[Any] | ToolCalls[Any]:
+        """Like `call`, but served from the cache if it can be. Identical calls in flight share one request."""
+        return run(self._core.call("cached_call", user_content, tools, tool_choice, options))
+
+    @overload
+    def stream(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: None = None,
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> Stream[Content[T]]: ...
+    @overload
+    def stream(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None,
+        tool_choice: Literal["none"],
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> Stream[Content[T]]: ...
+    @overload
+    def stream(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool[C]] | None,
+        tool_choice: MayCall = "auto",
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> Stream[Content[T] | ToolCalls[C]]: ...
+    def stream(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        **options: Unpack[CachedCallOptions[Any]],
+    ) -> Stream[Content[Any] | ToolCalls[Any]]:
+        """Like `call`, with chunks as they arrive and the same checked result. Cached only with a `ttl`."""
+        request = self._core.request("stream", user_content, tools, tool_choice, options)
+        return Stream(partial(self._core.run, request, options))
+
+    def delete_cached(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        **options: Unpack[CachedCallOptions[Any]],
+    ) -> None:
+        """Deletes the entry of the `cached_call` with these arguments, or that of `cache_key=` alone."""
+        run(self._core.delete(user_content, tools, tool_choice, options))
+
+    def circuit_status(self, target: str | None = None, model: str | None = None) -> CircuitStatus:
+        """The state and failure counts of a circuit; by default, that of the primary target's model."""
+        return run(_controls.circuit_status(self._core, target, model))
+
+    def open_circuit(self, target: str | None = None, model: str | None = None) -> None:
+        """Opens a circuit for one cooldown."""
+        run(_controls.force_circuit(self._core, target, model, opened=True))
+
+    def close_circuit(self, target: str | None = None, model: str | None = None) -> None:
+        """Closes a circuit and resets its counts."""
+        run(_controls.force_circuit(self._core, target, model, opened=False))
+
+    def rate_limit_status(self, target: str | None = None) -> RateLimitStatus:
+        """What is left of a target's rate limit, and what waits for it."""
+        return run(_controls.rate_limit_status(self._core, target))
+
+    def retry_budget_status(self, target: str | None = None) -> RetryBudgetStatus:
+        """The attempts in a target's retry budget, and the share that were retries."""
+        return _controls.retry_budget_status(self._core, target)
+
+
+class AsyncVernLLM:
+    """The asyncio client, with the methods of `VernLLM`. One serves many tasks and event loops.
+
+    Args:
+        target: A `"vendor:model"` string, a provider object, or a `Target`.
+        **options: See `ClientOptions`.
+    """
+
+    def __init__(self, target: TargetLike, **options: Unpack[ClientOptions]) -> None:
+        from vernllm._io.async_port import AsyncPort
+
+        self._core = Core(target, options, AsyncPort())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Closes the client's connections. A later call opens new ones."""
+        await self._core.close()
+        await self._core.env.port.sleep(0)  # Transports close their sockets on the loop's next turn.
+
+    @overload
+    async def call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: None = None,
+        **options: Unpack[CallOptions[T]],
+    ) -> Content[T]: ...
+    @overload
+    async def call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None,
+        tool_choice: Literal["none"],
+        **options: Unpack[CallOptions[T]],
+    ) -> Content[T]: ...
+    @overload
+    async def call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool[C]] | None,
+        tool_choice: MayCall = "auto",
+        **options: Unpack[CallOptions[T]],
+    ) -> Content[T] | ToolCalls[C]: ...
+    async def call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        **options: Unpack[CallOptions[Any]],
+    ) -> Content[Any] | ToolCalls[Any]:
+        """Makes one model turn, like `VernLLM.call`."""
+        return await self._core.call("call", user_content, tools, tool_choice, options)
+
+    @overload
+    async def cached_call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: None = None,
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> Content[T]: ...
+    @overload
+    async def cached_call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None,
+        tool_choice: Literal["none"],
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> Content[T]: ...
+    @overload
+    async def cached_call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool[C]] | None,
+        tool_choice: MayCall = "auto",
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> Content[T] | ToolCalls[C]: ...
+    async def cached_call(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        **options: Unpack[CachedCallOptions[Any]],
+    ) -> Content[Any] | ToolCalls[Any]:
+        """Like `call`, but served from the cache if it can be. Identical calls in flight share one request."""
+        return await self._core.call("cached_call", user_content, tools, tool_choice, options)
+
+    @overload
+    def stream(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: None = None,
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> AsyncStream[Content[T]]: ...
+    @overload
+    def stream(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None,
+        tool_choice: Literal["none"],
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> AsyncStream[Content[T]]: ...
+    @overload
+    def stream(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool[C]] | None,
+        tool_choice: MayCall = "auto",
+        **options: Unpack[CachedCallOptions[T]],
+    ) -> AsyncStream[Content[T] | ToolCalls[C]]: ...
+    def stream(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        **options: Unpack[CachedCallOptions[Any]],
+    ) -> AsyncStream[Content[Any] | ToolCalls[Any]]:
+        """Like `call`, with chunks as they arrive and the same checked result. Cached only with a `ttl`."""
+        request = self._core.request("stream", user_content, tools, tool_choice, options)
+        return AsyncStream(partial(self._core.run, request, options))
+
+    async def delete_cached(
+        self,
+        user_content: UserContent | None = None,
+        *,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        **options: Unpack[CachedCallOptions[Any]],
+    ) -> None:
+        """Deletes the entry of the `cached_call` with these arguments, or that of `cache_key=` alone."""
+        await self._core.delete(user_content, tools, tool_choice, options)
+
+    async def circuit_status(self, target: str | None = None, model: str | None = None) -> CircuitStatus:
+        """The state and failure counts of a circuit; by default, that of the primary target's model."""
+        return await _controls.circuit_status(self._core, target, model)
+
+    async def open_circuit(self, target: str | None = None, model: str | None = None) -> None:
+        """Opens a circuit for one cooldown."""
+        await _controls.force_circuit(self._core, target, model, opened=True)
+
+    async def close_circuit(self, target: str | None = None, model: str | None = None) -> None:
+        """Closes a circuit and resets its counts."""
+        await _controls.force_circuit(self._core, target, model, opened=False)
+
+    async def rate_limit_status(self, target: str | None = None) -> RateLimitStatus:
+        """What is left of a target's rate limit, and what waits for it."""
+        return await _controls.rate_limit_status(self._core, target)
+
+    async def retry_budget_status(self, target: str | None = None) -> RetryBudgetStatus:
+        """The attempts in a target's retry budget, and the share that were retries."""
+        return _controls.retry_budget_status(self._core, target)

@@ -1,0 +1,227 @@
+"""The one core behind both clients. It stacks the layers of a call, outermost first:
+
+deadline, middleware, input checks, cache, usage reservation, fallback chain, circuit breaker,
+retry loop, rate limiter, attempt timeout, provider, checks on the reply.
+"""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from functools import partial
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from vernllm._assembly import assemble
+from vernllm._io.port import Port
+from vernllm._policy import metering
+from vernllm._policy.cache_key import key_of, namespaced
+from vernllm._policy.caching import Caching, Layer
+from vernllm._policy.call import Call
+from vernllm._policy.fallback import Chain, FallbackPolicy, default_fallback_on, walk
+from vernllm._policy.ids import new_request_id
+from vernllm._policy.inputs import prompt_of
+from vernllm._policy.middleware import Middleware, through
+from vernllm._policy.options import check_keywords, check_values, inherit
+from vernllm._policy.route import Leg, Route
+from vernllm._settings import TargetLike
+from vernllm._values.chunks import Chunk, TextDelta, ToolCallDelta
+from vernllm._values.errors import LLMError, invalid
+from vernllm._values.request import CachedCallOptions, CallOptions, Request, WholeCallOptions
+from vernllm._values.results import Content, Result
+from vernllm._values.strict_json import to_text
+from vernllm.caches import MemoryCache
+
+_UNCACHED_KEYWORDS = CallOptions.__optional_keys__
+_CACHED_KEYWORDS = CachedCallOptions.__optional_keys__
+_CLIENT_DEFAULTS = WholeCallOptions.__optional_keys__ | {"cache_namespace"}
+_DEFAULT_TTL = 300.0
+
+
+class _Deleted(BaseException):
+    """Unwinds the middleware of a call that was made only to find its key."""
+
+
+class Core:
+    def __init__(self, target: TargetLike, options: Mapping[str, Any], port: Port) -> None:
+        self.env, self._routes = assemble(target, options, port)
+        self._fallbacks = self._routes[1:]
+        shared = {name: options[name] for name in _CLIENT_DEFAULTS if name in options}
+        self._defaults = {
+            route.name: {
+                **shared,
+                **route.defaults,
+                "vendor": route.provider.vendor,
+                "endpoint": route.provider.endpoint,
+            }
+            for route in self._routes
+        }
+        self._middleware: tuple[Middleware, ...] = tuple(options.get("middleware") or ())
+        self._policy: FallbackPolicy = options.get("fallback_on") or default_fallback_on
+        backend = options["cache"] if "cache" in options else MemoryCache(clock=self.env.clock)
+        self._caching = None if backend is None else Caching(backend, options.get("cache_tool_calls", True))
+
+    def route(self, name: str | None) -> Route:
+        if name is None:
+            return self._routes[0]
+        for route in self._routes:
+            if route.name == name:
+                return route
+        raise invalid(
+            f"no target is named {name!r}; the targets are {[route.name for route in self._routes]}"
+        )
+
+    def request(
+        self, method: str, user_content: Any, tools: Any, tool_choice: Any, options: Mapping[str, Any]
+    ) -> Request:
+        """The call's keywords over its primary target's, with the caller's lists copied."""
+        check_keywords(method, options, _UNCACHED_KEYWORDS if method == "call" else _CACHED_KEYWORDS)
+        check_values(options)
+        route = self.route(options.get("target"))
+        fields = inherit(self._defaults[route.name], options)
+        fields["model"] = fields["model"] or route.provider.model
+        fields["request_id"] = fields.get("request_id") or new_request_id()
+        if "history" in fields:
+            fields["history"] = _copied("history", fields["history"])
+        if method == "cached_call":
+            fields.setdefault("ttl", _DEFAULT_TTL)
+        return Request(
+            user_content=tuple(cast("list[Any]", user_content))
+            if type(user_content) is list
+            else user_content,
+            tools=_copied("tools", tools),
+            tool_choice=tool_choice,
+            stream=method == "stream",
+            **fields,
+        )
+
+    def call(
+        self, method: str, user_content: Any, tools: Any, tool_choice: Any, options: Mapping[str, Any]
+    ) -> Coroutine[Any, Any, Result]:
+        return self.run(self.request(method, user_content, tools, tool_choice, options), options)
+
+    async def run(self, request: Request, pinned: Collection[str], inner: Layer | None = None) -> Result:
+        call = Call(self.env, request.request_id, request.deadline)
+        try:
+            call.left()
+            if self._middleware:
+                result = await self._through_middleware(call, request, pinned, inner or self._answer)
+            else:
+                result = await (inner or self._answer)(call, self._chain(request, pinned))
+            if request.stream and not call.delivered:
+                await call.deliver(_replay(result, call.answer_text))
+        except LLMError as error:
+            call.stamp(error).attempts = call.attempts
+            await metering.refund(call, error)
+            raise
+        except BaseException:
+            await metering.refund(call, None)
+            raise
+        return result
+
+    def _chain(self, request: Request, pinned: Collection[str]) -> Chain:
+        first = Leg(self.route(request.target), request, prompt_of(request))
+        return Chain(first, self._fallbacks if request.target is None else (), pinned)
+
+    def _answer(self, call: Call, chain: Chain) -> Awaitable[Result]:
+        ttl = chain.first.request.ttl
+        if ttl is None or self._caching is None:
+            return self._fetch(call, chain)
+        return self._caching.serve(call, chain, ttl, self._fetch)
+
+    async def _fetch(self, call: Call, chain: Chain) -> Result:
+        if chain.first.request.reserve_usage is not None:
+            await metering.reserve(call, chain.first.request, coalesced=False)
+        return await walk(call, chain, self._policy)
+
+    async def _through_middleware(
+        self, call: Call, request: Request, pinned: Collection[str], inner: Layer
+    ) -> Result:
+        original = request.replace(redact=call.redactor)
+        answered: list[Result] = []
+
+        async def innermost(final: Request) -> Result:
+            answered.append(await inner(call, self._chain(*self._settled(call, original, final, pinned))))
+            return answered[0]
+
+        result = await through(call, self._middleware, original, innermost)
+        call.left()
+        if not answered or result is not answered[0]:
+            call.answer_text = ""
+        if not result.meta.request_id:
+            result = replace(result, meta=replace(result.meta, request_id=call.request_id))
+        return result
+
+    def _settled(
+        self, call: Call, original: Request, final: Request, pinned: Collection[str]
+    ) -> tuple[Request, Collection[str]]:
+        """Treats what middleware changed as if the caller had passed it."""
+        if final is original:
+            return final, pinned
+        changed = {
+            n: getattr(final, n)
+            for n in Request.__struct_fields__
+            if getattr(final, n) is not getattr(original, n)
+        }
+        if fixed := changed.keys() & {"stream", "request_id"}:
+            raise LLMError("hook_failed", f"middleware cannot change {min(fixed)}")
+        check_values(changed)
+        if final.deadline is not None:
+            call.ends_at = min(call.ends_at, call.started + final.deadline)
+        options = {name: getattr(final, name) for name in (*pinned, *changed) if name in _CACHED_KEYWORDS}
+        options.update(request_id=final.request_id, ttl=final.ttl)
+        method = "stream" if final.stream else "cached_call"
+        return self.request(method, final.user_content, final.tools, final.tool_choice, options), options
+
+    async def delete(
+        self, user_content: Any, tools: Any, tool_choice: Any, options: Mapping[str, Any]
+    ) -> None:
+        request = self.request("delete_cached", user_content, tools, tool_choice, options)
+        if self._caching is None:
+            return
+        caching = self._caching
+
+        async def delete(key: str, call: Call) -> Result:
+            await caching.delete(call, key)
+            raise _Deleted
+
+        with contextlib.suppress(_Deleted):
+            if request.cache_key is not None and user_content is None and not request.history:
+                call = Call(self.env, request.request_id, request.deadline)
+                await _stamped(
+                    call, partial(delete, namespaced(request.cache_key, request.cache_namespace), call)
+                )
+            else:
+                await self.run(request, options, lambda call, chain: delete(key_of(chain), call))
+
+    async def close(self) -> None:
+        await self.env.network.close()
+        self.env.port.close()
+
+
+async def _stamped(call: Call, work: Callable[[], Awaitable[object]]) -> None:
+    try:
+        await work()
+    except LLMError as error:
+        call.stamp(error)
+        raise
+
+
+def _copied(name: str, items: object) -> tuple[Any, ...]:
+    if type(items) is tuple or type(items) is list:
+        return tuple(cast("Iterable[Any]", items))
+    if items is None:
+        return ()
+    if not isinstance(items, Iterable) or isinstance(items, (str, bytes, Mapping)):
+        raise invalid(f"{name} must be a list or tuple; got a single {type(cast('object', items)).__name__}")
+    return tuple(cast("Iterable[Any]", items))
+
+
+def _replay(result: Result, text: str) -> list[Chunk]:
+    """The chunks of a result that did not come from a live stream."""
+    if isinstance(result, Content):
+        return [TextDelta(text or to_text(result.content, "the result"))]
+    chunks: list[Chunk] = [TextDelta(result.content)] if result.content else []
+    for index, call in enumerate(result.tool_calls):
+        arguments = call.raw_arguments or to_text(call.arguments, "the result")
+        chunks.append(ToolCallDelta(index, call.id, call.name, arguments, complete=True))
+    return chunks

@@ -1,0 +1,90 @@
+"""A user's httpx transport in the place of a connection. Imported only when one is given."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable, Iterator
+from typing import cast
+
+import httpcore
+import httpx
+
+from vernllm._io.connection import Limits, RawHeaders
+from vernllm._io.port import Port
+from vernllm._values.errors import invalid
+
+
+def check_transport(transport: object, port: Port) -> None:
+    kind = httpx.AsyncBaseTransport if port.is_async else httpx.BaseTransport
+    if not isinstance(transport, kind):
+        raise invalid(f"transport must be an httpx.{kind.__name__}; got {type(transport).__name__}")
+
+
+@contextlib.contextmanager
+def _as_httpcore_errors() -> Generator[None]:
+    try:
+        yield
+    except httpx.TimeoutException as error:
+        raise httpcore.ReadTimeout from error
+    except httpx.TransportError as error:
+        raise httpcore.NetworkError(error) from error
+
+
+class HttpxConnection:
+    """One exchange. The transport keeps its own connections, and stays its owner's to close."""
+
+    def __init__(self, transport: httpx.BaseTransport | httpx.AsyncBaseTransport, port: Port) -> None:
+        self._transport = transport
+        self._port = port
+        self._response: httpx.Response | None = None
+        self._limits: Limits
+        self._pieces: Iterator[bytes] | AsyncIterator[bytes]
+
+    async def send(
+        self, url: httpcore.URL, headers: RawHeaders, body: bytes, limits: Limits
+    ) -> tuple[int, RawHeaders]:
+        self._limits, left = limits, limits.left()
+        timeout = {"connect": limits.left_to_connect(), "read": left, "write": left, "pool": left}
+        address = httpx.URL(
+            scheme=url.scheme.decode(), host=url.host.decode(), port=url.port, raw_path=url.target
+        )
+        request = httpx.Request(
+            "POST", address, headers=headers, content=body, extensions={"timeout": timeout}
+        )
+        with _as_httpcore_errors():
+            if self._port.is_async:
+                pending = cast("httpx.AsyncBaseTransport", self._transport).handle_async_request(request)
+                response = self._response = await self._port.resolve(pending, left)
+                self._pieces = aiter(cast("AsyncIterable[bytes]", response.stream))
+            else:
+                response = self._response = cast("httpx.BaseTransport", self._transport).handle_request(
+                    request
+                )
+                self._pieces = iter(cast("Iterable[bytes]", response.stream))
+        return response.status_code, response.headers.raw
+
+    async def read(self) -> bytes:
+        piece: bytes | None = b""
+        with _as_httpcore_errors():
+            while piece == b"":
+                left = self._limits.left()
+                if isinstance(self._pieces, Iterator):
+                    piece = next(self._pieces, None)
+                else:
+                    piece = await self._port.resolve(anext(self._pieces, None), left)
+        return piece or b""
+
+    async def finish(self, whole: bool) -> bool:
+        if self._response is not None:
+            with contextlib.suppress(Exception):
+                if self._port.is_async:
+                    await self._response.aclose()
+                else:
+                    self._response.close()
+        return False
+
+    def is_stale(self) -> bool:
+        return True
+
+    def close(self, *, inherited: bool = False) -> None:
+        pass

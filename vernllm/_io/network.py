@@ -1,0 +1,131 @@
+"""Sends a request over a pooled connection, or over the user's httpx transport."""
+
+from __future__ import annotations
+
+import ssl
+from collections.abc import AsyncGenerator, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import httpcore
+
+from vernllm._io import environment
+from vernllm._io.connection import Connection, Destination, Limits
+from vernllm._io.fork import ForkSafe
+from vernllm._io.pool import Pool
+from vernllm._io.port import Port
+from vernllm._io.response import Response
+from vernllm._values.errors import invalid
+
+if TYPE_CHECKING:
+    import httpx
+
+
+class _Address(NamedTuple):
+    url: httpcore.URL
+    host: bytes
+    origin: bytes
+
+
+@lru_cache(maxsize=256)
+def _address(text: str) -> _Address:
+    try:
+        url = httpcore.URL(text)
+        if url.scheme not in (b"http", b"https") or not url.host:
+            raise ValueError
+    except (ValueError, TypeError):
+        raise invalid("the provider built a URL that is not an ASCII http(s) URL") from None
+    host = (b"[%b]" % url.host if b":" in url.host else url.host) + (b":%d" % url.port if url.port else b"")
+    return _Address(url, host, url.scheme + host)
+
+
+async def _close_with_loop(pool: Pool) -> AsyncGenerator[None]:
+    """An event loop closes its async generators as it shuts down, or when they are dropped."""
+    try:
+        yield
+    finally:
+        pool.close()
+
+
+class Network(ForkSafe):
+    def __init__(self, port: Port, max_connections: int, max_response_bytes: float) -> None:
+        super().__init__()
+        self._port = port
+        self._max_connections = max_connections
+        self._max_response_bytes = max_response_bytes
+        self._tls: ssl.SSLContext | None = None
+        self._pools: dict[tuple[Any, bytes], tuple[Pool, AsyncGenerator[None] | None]] = {}
+
+    async def send(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        limits: Limits,
+        transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None,
+    ) -> Response:
+        """The response once its head has come. The caller closes it."""
+        address = _address(url)
+        raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+        raw.append((b"content-length", b"%d" % len(body)))
+        if "host" not in headers:
+            raw.append((b"host", address.host))
+        connection: Connection
+        if transport is None:
+            found = self._pools.get((self._port.loop(), address.origin))
+            pool = found[0] if found and not found[0].closed else await self._new_pool(address, limits)
+            connection = await pool.take(limits)
+        else:
+            from vernllm._io.httpx_connection import HttpxConnection
+
+            pool, connection = None, HttpxConnection(transport, self._port)
+        response = Response(connection, pool, self._max_response_bytes)
+        try:
+            response.begin(*await connection.send(address.url, raw, body, limits))
+        except BaseException:
+            await response.close()
+            raise
+        return response
+
+    def _destination(self, origin: httpcore.Origin) -> Destination:
+        proxy = environment.proxy_url(origin)
+        if origin.scheme == b"https" or (proxy or "").startswith("https"):
+            with self._lock:
+                self._tls = self._tls or environment.tls_context()
+        tls = self._tls if origin.scheme == b"https" else None
+        return Destination(origin, tls, environment.as_proxy(proxy, self._tls) if proxy else None)
+
+    async def _new_pool(self, address: _Address, limits: Limits) -> Pool:
+        loop, origin = self._port.loop(), address.url.origin
+        if origin.scheme == b"https" and self._tls is None:
+            # Loading certificates takes tens of milliseconds, which an event loop must not spend.
+            await self._port.blocking(lambda: self._destination(origin), limits.left())
+        with self._lock:
+            self._pools = {
+                key: found
+                for key, found in self._pools.items()
+                if not found[0].closed and not (key[0] and key[0].is_closed())
+            }
+            if (found := self._pools.get((loop, address.origin))) is not None:
+                return found[0]
+            pool = Pool(self._port, self._destination(origin), self._max_connections)
+            closer = _close_with_loop(pool) if loop else None
+            self._pools[loop, address.origin] = pool, closer
+        if closer is not None:
+            await anext(closer)
+        return pool
+
+    async def close(self) -> None:
+        """Pools on other event loops are closed by those loops, once dropped here."""
+        with self._lock:
+            pools, self._pools = self._pools, {}
+        for (loop, _), (pool, closer) in pools.items():
+            if closer is None:
+                pool.close()
+            elif loop is self._port.loop():
+                await closer.aclose()
+
+    def __del__(self) -> None:
+        for pool, closer in self._pools.values():
+            if closer is None:
+                pool.close()

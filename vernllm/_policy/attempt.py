@@ -1,0 +1,132 @@
+"""One attempt: a limiter slot, an exchange, the checks, and an account of how it went."""
+
+import logging
+import time
+from typing import Any
+
+from vernllm._policy import metering
+from vernllm._policy.call import Call
+from vernllm._policy.checks import checked_calls, checked_content, usable_output
+from vernllm._policy.exchange import Exchange
+from vernllm._policy.route import Leg
+from vernllm._values.chunks import UsageChunk
+from vernllm._values.errors import Attempt, LLMError
+from vernllm._values.results import Content, Meta, Result, ToolCalls
+from vernllm._values.turns import ReasoningState
+from vernllm._values.usage import UNKNOWN_USAGE, Usage
+from vernllm.providers import HttpRequest
+
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
+
+
+async def attempt(call: Call, leg: Leg, http: HttpRequest) -> Result:
+    route, model, limiter = leg.route, leg.prompt.model, leg.route.limiter
+    exchange, started = Exchange(call, leg, http), call.env.clock.now()
+    permit: Any = None
+    if limiter is not None:
+        permit = await limiter.acquire(call, route.name, leg.prompt, leg.request.timeout)
+        started = call.env.clock.now()
+    call.sent += 1
+    usage: Usage | None = None
+    failure: LLMError | None = None
+    succeeded = False
+    try:
+        try:
+            await exchange.run()
+        finally:
+            if (usage := exchange.reply.usage) is not None:
+                usage = route.pricing.completed(usage, model)
+        result = _checked(call, leg, http, exchange, usage)
+        if route.detect_soft_failure and (
+            why := await call.hook("detect_soft_failure", route.detect_soft_failure, result)
+        ):
+            raise LLMError("soft_failure_detected", f"detect_soft_failure rejected the result: {why}")
+        if usage is not None and leg.prompt.stream:
+            await call.deliver([UsageChunk(usage)])
+        succeeded = True
+        return result
+    except LLMError as error:
+        failure = _account(call, leg, http, exchange, error, usage, started)
+        raise
+    except Exception as error:
+        failure = LLMError("unknown", f"the provider or transport raised {type(error).__name__}: {error}")
+        failure.__cause__ = error
+        _account(call, leg, http, exchange, failure, usage, started)
+    finally:
+        try:
+            if limiter is not None:
+                throttled = failure is not None and failure.code == "provider_rate_limited"
+                await limiter.release(
+                    call, permit, usage, 200 if succeeded else 429 * throttled, exchange.headers
+                )
+        finally:
+            if usage is not None:
+                await metering.report(call, route.name, model, usage, succeeded, failure)
+    raise failure
+
+
+def _provider_request_id(exchange: Exchange) -> str | None:
+    for name in _REQUEST_ID_HEADERS:
+        if name in exchange.headers:
+            return exchange.headers[name]
+    return None
+
+
+def _checked(call: Call, leg: Leg, http: HttpRequest, exchange: Exchange, usage: Usage | None) -> Result:
+    route, prompt, reply = leg.route, leg.prompt, exchange.reply
+    text, calls, finish = usable_output(reply, prompt)
+    if call.env.log_content:
+        output = " ".join([text, *(f"{c.name}({c.arguments})" for c in calls)])
+        call.log(logging.DEBUG, f"output: {call.redactor(output):.800}")
+    parts = reply.parts()
+    state = ReasoningState(route.provider.service, prompt.model, parts) if parts else None
+    reasoning = "".join(reply.reasoning) or None
+    meta = Meta(
+        call.request_id,
+        route.name,
+        prompt.model,
+        route.provider.vendor,
+        route.is_fallback,
+        call.sent,
+        call.env.clock.now() - call.started,
+        "provider",
+        _provider_request_id(exchange),
+        reply.id,
+        reply.model,
+        reply.raw_finish,
+    )
+    if calls:
+        call.answer_text = text
+        checked = checked_calls(calls, text, prompt, state, http.restore_arguments)
+        return ToolCalls(checked, text or None, finish, reasoning, usage or UNKNOWN_USAGE, meta, state)
+    content, call.answer_text = checked_content(text, prompt, state, http.restore_output)
+    return Content(content, finish, reasoning, usage or UNKNOWN_USAGE, meta, state)
+
+
+def _account(
+    call: Call,
+    leg: Leg,
+    http: HttpRequest,
+    exchange: Exchange,
+    error: LLMError,
+    usage: Usage | None,
+    started: float,
+) -> LLMError:
+    route, model = leg.route, leg.prompt.model
+    error.usage = usage
+    error.provider_request_id = error.provider_request_id or _provider_request_id(exchange)
+    if call.delivered or error.status in route.backoff.non_retryable_status:
+        error.retryable = False
+    if error.raw_output is None and exchange.reply.text:
+        error.raw_output = "".join(exchange.reply.text)
+    call.stamp(error, route.name, model)
+    duration = call.env.clock.now() - started
+    body = (
+        call.redactor.without_secrets(http.body.decode(errors="replace"))
+        if call.env.capture_requests
+        else None
+    )
+    call.attempts += (
+        Attempt(call.sent - 1, route.name, model, time.time() - duration, duration, error.to_dict(), body),
+    )
+    return error

@@ -1,0 +1,101 @@
+"""Reaches a cache backend without blocking an event loop, and without letting it fail a call."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from vernllm._io.port import OutOfTime
+from vernllm._policy.call import Call
+from vernllm._policy.route import Leg
+from vernllm._values.errors import LLMError, invalid
+from vernllm._values.events import CacheEvent
+from vernllm.caches import Cache, Lease
+
+
+class CacheAccess:
+    def __init__(self, backend: Cache) -> None:
+        if not all(callable(getattr(backend, method, None)) for method in ("get", "set", "delete")):
+            raise invalid(f"cache must have get, set and delete methods; got {type(backend).__name__}")
+        self._backend = backend
+        self._blocking: bool = getattr(backend, "blocking", True)
+        self._peek: Callable[[str], bytes | None] | None = getattr(backend, "peek", None)
+        self._lease: Callable[[str], Lease | None] | None = getattr(backend, "lease", None)
+        self.offers_leases = self._lease is not None
+
+    async def _run(self, call: Call, work: Callable[[], Any], *, must_finish: bool = False) -> Any:
+        port = call.env.port
+        if not self._blocking:
+            return work()
+        if must_finish:
+            return await port.shield(port.blocking(work, 5.0))
+        try:
+            return await port.blocking(work, call.left())
+        except OutOfTime:
+            raise call.deadline_error() from None
+
+    async def _failed(self, call: Call, leg: Leg, doing: str, error: Exception) -> None:
+        call.log(logging.WARNING, f"the cache failed to {doing}", error)
+        await call.emit(CacheEvent(call.request_id, leg.route.name, leg.prompt.model, "error"))
+
+    async def get(self, call: Call, leg: Leg, key: str) -> bytes | None:
+        try:
+            data: Any = (self._peek and self._peek(key)) if self._blocking else self._backend.get(key)
+            if data is None and self._blocking:
+                data = await self._run(call, partial(self._backend.get, key))
+        except Exception as error:
+            if isinstance(error, LLMError) and error.code == "deadline_exceeded":
+                raise
+            await self._failed(call, leg, "read", error)
+            return None
+        found: bytes | None = data
+        return found
+
+    async def set(self, call: Call, leg: Leg, key: str, data: bytes, ttl: float) -> None:
+        try:
+            await self._run(call, partial(self._backend.set, key, data, ttl))
+        except Exception as error:
+            await self._failed(call, leg, "write", error)
+
+    async def delete(self, call: Call, key: str) -> None:
+        try:
+            await self._run(call, partial(self._backend.delete, key))
+        except LLMError:
+            raise
+        except Exception as error:
+            raise LLMError(
+                "cache_delete_failed", f"the cache raised {type(error).__name__}: {error}"
+            ) from error
+
+    async def undo_set(self, call: Call, leg: Leg, key: str) -> None:
+        try:
+            await self._run(call, partial(self._backend.delete, key), must_finish=True)
+        except Exception as error:
+            await self._failed(call, leg, "delete", error)
+
+    async def try_lease(self, call: Call, leg: Leg, key: str, leases: list[Lease]) -> bool:
+        """Whether to go ahead. The lease lands in `leases`, where a cancelled caller still finds it."""
+
+        def take() -> bool:
+            lease = self._lease and self._lease(key)
+            leases.extend([lease] if lease else [])
+            return lease is not None
+
+        try:
+            return bool(await self._run(call, take, must_finish=True))
+        except Exception as error:
+            await self._failed(call, leg, "lease a key", error)
+            return True
+
+    async def still_held(self, call: Call, leg: Leg, lease: Lease) -> bool:
+        try:
+            return bool(await self._run(call, lease.held))
+        except Exception as error:
+            await self._failed(call, leg, "check a lease", error)
+            return False
+
+    async def release(self, call: Call, leg: Leg, lease: Lease) -> None:
+        try:
+            await self._run(call, lease.release, must_finish=True)
+        except Exception as error:
+            await self._failed(call, leg, "release a lease", error)

@@ -1,0 +1,43 @@
+"""Between results and cache entries."""
+
+import time
+
+from msgspec.structs import replace
+
+from vernllm._policy.call import Call
+from vernllm._policy.checks import checked_calls, checked_content
+from vernllm._values.entry import Entry, decode_entry, encode_entry
+from vernllm._values.errors import LLMError
+from vernllm._values.prompt import PastCall, Prompt
+from vernllm._values.results import Content, Origin, Result, ToolCalls
+from vernllm._values.usage import FREE
+
+
+def entry_of(call: Call, result: Result, ttl: float) -> bytes:
+    calls = (
+        [PastCall(c.id, c.name, c.raw_arguments) for c in result.tool_calls]
+        if type(result) is ToolCalls
+        else []
+    )
+    details = result.finish_reason, result.reasoning, result.state, result.usage, result.meta
+    return encode_entry(Entry(1, time.time() + ttl, call.answer_text, calls, *details))
+
+
+def result_of(call: Call, data: bytes, prompt: Prompt, origin: Origin, allow_calls: bool) -> Result | None:
+    """A fresh result, checked against the present tools and schema, or `None` if the entry fails."""
+    entry = decode_entry(data)
+    if entry is None or (origin == "cache" and entry.expires_at <= time.time()):
+        return None
+    text, finish, state = entry.text, entry.finish_reason, entry.state
+    latency = call.env.clock.now() - call.started
+    meta = replace(entry.meta, request_id=call.request_id, attempts=0, latency=latency, origin=origin)
+    call.answer_text = text
+    try:
+        if entry.calls and allow_calls:
+            calls = checked_calls(entry.calls, text, prompt, state)
+            return ToolCalls(calls, text or None, finish, entry.reasoning, FREE, meta, state)
+        if entry.calls or not text or (finish == "length" and prompt.max_tokens is None):
+            return None
+        return Content(checked_content(text, prompt, state)[0], finish, entry.reasoning, FREE, meta, state)
+    except LLMError:
+        return None

@@ -1,0 +1,160 @@
+"""Checks a history, and turns it and the new user content into the turns that providers see."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
+
+import msgspec
+
+from vernllm._values.codes import ErrorCode
+from vernllm._values.errors import LLMError, invalid
+from vernllm._values.issues import HistoryIssue
+from vernllm._values.media import PDF, Block, Image
+from vernllm._values.prompt import AssistantTurn, PastCall, PastResult, ToolTurn, Turn, UserTurn
+from vernllm._values.results import Content, HistoryItem, ToolCalls
+from vernllm._values.strict_json import to_text
+from vernllm._values.turns import Assistant, ToolCall, ToolResult, User
+
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def _broken(code: ErrorCode, index: int, problem: str, ids: Iterable[str] = ()) -> LLMError:
+    ids = tuple(ids)
+    listed = f": {', '.join(map(repr, ids))}" if ids else ""
+    return LLMError(code, f"history[{index}] {problem}{listed}", issues=[HistoryIssue(index, ids)])
+
+
+def turns_of(history: Sequence[HistoryItem], user_content: object) -> list[Turn]:
+    question = _user_turn(user_content, "user_content")
+    if not history:
+        if question is None:
+            raise invalid("user_content is empty, and there is no history to continue")
+        return [question]
+    turns = _checked(history)
+    first = turns[0]
+    if question is not None:
+        leads = type(first) is AssistantTurn and bool(first.calls)
+        turns.insert(0 if leads else len(turns), question)
+        if type(turns[-1]) is AssistantTurn:
+            raise invalid(
+                "history begins with tool calls, so user_content is sent first, as the question that led to "
+                "them, and nothing follows the last assistant turn: begin the history with its User turn"
+            )
+    elif type(turns[-1]) is AssistantTurn:
+        raise invalid("user_content is empty, and history does not end with a user turn or tool results")
+    return turns
+
+
+def _checked(history: Sequence[Any]) -> list[Turn]:
+    turns: list[Turn] = []
+    index, count = 0, len(history)
+    while index < count:
+        item = history[index]
+        if isinstance(item, User):
+            if (asked := _user_turn(item.content, "a User turn")) is None:
+                raise _broken("invalid_history", index, "is an empty user turn")
+            turns.append(asked)
+        elif isinstance(item, (Content, ToolCalls, Assistant)):
+            turn = _assistant_turn(cast("Content[Any]", item), index)
+            turns.append(turn)
+            if turn.calls:
+                end = index + 1
+                while end < count and isinstance(history[end], ToolResult):
+                    end += 1
+                turns.append(_tool_turn(turn.calls, history[index + 1 : end], index))
+                index = end - 1
+        elif isinstance(item, ToolResult):
+            problem = "is a tool result that does not follow an assistant turn with tool calls"
+            raise _broken("invalid_history", index, problem, [item.tool_call_id])
+        else:
+            kind = type(item).__name__
+            hint = "; convert OpenAI-shaped messages with vernllm.interop.history_from_openai" * (
+                kind == "dict"
+            )
+            problem = f"is a {kind}, not a User, Assistant, ToolResult or result{hint}"
+            raise _broken("invalid_history", index, problem)
+        index += 1
+    return turns
+
+
+def _user_turn(content: object, what: str) -> UserTurn | None:
+    if isinstance(content, str):
+        return UserTurn(content) if content and not content.isspace() else None
+    if content is None:
+        return None
+    blocks: list[Block] = []
+    for block in cast("Sequence[object]", content) if isinstance(content, (list, tuple)) else [content]:
+        if not isinstance(block, (str, Image, PDF)):
+            kind = type(block).__name__
+            raise invalid(
+                f"{what} takes text, Image and PDF blocks, not a {kind}; earlier turns go in history="
+            )
+        if not isinstance(block, str) or block.strip():
+            blocks.append(block)
+    return UserTurn(tuple(blocks)) if blocks else None
+
+
+def _assistant_turn(item: Assistant | Content[Any] | ToolCalls[Any], index: int) -> AssistantTurn:
+    content: object = item.content
+    if isinstance(content, str):
+        text = content
+    elif content is None and not isinstance(item, Content):
+        text = ""
+    else:
+        text = to_text(content, f"history[{index}]")
+    if isinstance(item, Content) or not item.tool_calls:
+        if not text or text.isspace():
+            raise _broken("invalid_history", index, "is an assistant turn with neither text nor tool calls")
+        return AssistantTurn(text, (), item.state)
+    calls = tuple([_past_call(call, index) for call in item.tool_calls])
+    if len(calls) > 1 and (repeated := repeated_in([call.id for call in calls])):
+        raise _broken("invalid_history", index, "repeats call ids", repeated)
+    return AssistantTurn(text, calls, item.state)
+
+
+def _past_call(call: Any, index: int) -> PastCall:
+    if not isinstance(call, ToolCall) or type(call.id) is not str or type(call.name) is not str:  # pyright: ignore[reportUnknownMemberType, reportUnknownArgumentType]
+        raise _broken(
+            "invalid_history", index, "has a tool call that is not a ToolCall with an id and a name"
+        )
+    call = cast("ToolCall[object]", call)
+    arguments = call.raw_arguments
+    if not arguments or arguments.isspace():
+        given = {} if call.arguments is None else call.arguments
+        arguments = to_text(given, f"the arguments in history[{index}]").strip() or "{}"
+    try:
+        # Some formats embed this text in the request as it is.
+        _decode_object(arguments)
+    except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
+        raise _broken(
+            "invalid_history", index, "has arguments that are not a JSON object", [call.id]
+        ) from None
+    if not call.id or not call.name:
+        raise _broken("invalid_history", index, "has a tool call with an empty id or name")
+    return PastCall(call.id, call.name, arguments)
+
+
+def _tool_turn(calls: tuple[PastCall, ...], results: Sequence[ToolResult], index: int) -> ToolTurn:
+    if len(calls) == 1 == len(results) and (only := results[0]).tool_call_id == calls[0].id:
+        return ToolTurn((PastResult(calls[0].id, calls[0].name, only.text, bool(only.is_error)),))
+    answered = [str(result.tool_call_id) for result in results]
+    by_id, ids = dict(zip(answered, results, strict=True)), {call.id for call in calls}
+    if unknown := [call_id for call_id in by_id if call_id not in ids]:
+        position = index + 1 + answered.index(unknown[0])
+        raise _broken(
+            "unknown_tool_result_ids", position, "answers calls that the turn before did not make", unknown
+        )
+    if repeated := repeated_in(answered):
+        position = index + 1 + answered.index(repeated[0], answered.index(repeated[0]) + 1)
+        raise _broken("duplicate_tool_result_ids", position, "is a second result for", repeated)
+    if missing := [call.id for call in calls if call.id not in by_id]:
+        raise _broken(
+            "missing_tool_results", index, "has tool calls with no result straight after it", missing
+        )
+    return ToolTurn(
+        tuple([PastResult(c.id, c.name, by_id[c.id].text, bool(by_id[c.id].is_error)) for c in calls])
+    )
+
+
+def repeated_in(ids: list[str]) -> list[str]:
+    return [] if len(set(ids)) == len(ids) else [name for name, count in Counter(ids).items() if count > 1]

@@ -1,0 +1,192 @@
+"""The rate limiter's queue: first in, first out, with only its head asking for capacity."""
+
+import logging
+import math
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from vernllm._io.fork import ForkSafe
+from vernllm._io.port import Waiter
+from vernllm._policy.buckets import Buckets, Permit, RateLimit, RateLimitStatus
+from vernllm._policy.call import Call
+from vernllm._policy.estimate import estimate_tokens
+from vernllm._policy.ids import new_token
+from vernllm._policy.states import States
+from vernllm._values.bounds import check_number
+from vernllm._values.clock import Clock
+from vernllm._values.errors import LLMError
+from vernllm._values.events import LimitName, RateLimitedEvent
+from vernllm._values.prompt import Prompt
+from vernllm._values.usage import Usage
+
+_REMAINING_HEADERS = ("x-ratelimit-remaining-requests", "anthropic-ratelimit-requests-remaining")
+# Another process cannot wake us when it frees a slot or returns tokens.
+_POLL_SECONDS = {"concurrency": 0.05, "tpm": 1.0, "rpm": 5.0}
+
+
+class Limiter(Protocol):
+    """A rate limiter of your own, for `rate_limit=`. On the async client either method may be a coroutine."""
+
+    def acquire(self, estimated_tokens: int, /) -> object:
+        """Waits until an attempt may be sent, and returns any permit. Raise an `LLMError` to refuse."""
+
+    def release(self, permit: Any, usage: Usage | None, /) -> object:
+        """Called once for each permit, however the attempt ended."""
+
+
+class CustomLimiter:
+    def __init__(self, limiter: Limiter) -> None:
+        self._limiter = limiter
+
+    async def acquire(self, call: Call, target: str, prompt: Prompt, timeout: float | None) -> Any:
+        return await call.hook("rate_limit.acquire", self._limiter.acquire, estimate_tokens(prompt))
+
+    async def release(
+        self, call: Call, permit: Any, usage: Usage | None, status: int, headers: Mapping[str, str]
+    ) -> None:
+        await call.observe(
+            "rate_limit.release", lambda p: self._limiter.release(p, usage), permit, must_finish=True
+        )
+
+
+class QueueLimiter(ForkSafe):
+    def __init__(self, limits: RateLimit, key: str, clock: Clock) -> None:
+        super().__init__()
+        self._limits = limits
+        self._key = f"limit 1 {limits.key or key}"
+        self._clock = clock
+        self._states = States(Buckets, clock, limits.store, lambda buckets: buckets.holders.clear())
+        self._queue: OrderedDict[str, Waiter | None] = OrderedDict()
+        self._in_flight: set[str] = set()
+        self._blocking: LimitName = "concurrency"
+
+    async def acquire(self, call: Call, target: str, prompt: Prompt, timeout: float | None) -> Permit:
+        permit = Permit(new_token(), await self._tokens_for(call, prompt), timeout or 600.0)
+        try:
+            if self._queue or await self._take(call, permit):
+                started = self._clock.now()
+                await self._wait_in_queue(call, permit, started + (self._limits.max_queue_wait or math.inf))
+                waited = self._clock.now() - started
+                call.log(logging.DEBUG, f"waited {waited:.2f} s for the {self._blocking} limit of {target}")
+                await call.emit(
+                    RateLimitedEvent(call.request_id, target, prompt.model, waited, self._blocking)
+                )
+        except BaseException:
+            if permit.granted:
+                await self.release(call, permit, Usage(total_tokens=0), 0, {})
+            raise
+        self._in_flight.add(permit.name)
+        return permit
+
+    async def _tokens_for(self, call: Call, prompt: Prompt) -> float:
+        limits = self._limits
+        if limits.tokens_per_minute is None:
+            return 0.0
+        if limits.estimate_tokens is None:
+            estimate = estimate_tokens(prompt)
+        else:
+            estimate = await call.hook("estimate_tokens", limits.estimate_tokens, prompt)
+            check_number("what estimate_tokens returns", estimate, at_least=0)
+        tokens = math.ceil(estimate * limits.estimate_fraction)
+        if tokens > limits.tokens_per_minute:
+            message = f"the request needs about {tokens} tokens, but tokens_per_minute is {limits.tokens_per_minute:g}"
+            raise LLMError("rate_limit_capacity_exceeded", message)
+        return tokens
+
+    async def _take(self, call: Call, permit: Permit) -> float:
+        """Zero once granted, else the seconds until it is worth asking again."""
+        blocked = await self._states.update(
+            call, self._key, lambda buckets, now, shared: buckets.take(self._limits, permit, now, shared)
+        )
+        if blocked is None:
+            return 0.0
+        self._blocking, wait = blocked
+        return min(wait, _POLL_SECONDS[self._blocking]) if self._states.shared else wait
+
+    async def _wait_in_queue(self, call: Call, permit: Permit, gives_up_at: float) -> None:
+        queue, clock = self._queue, self._clock
+        try:
+            with self._lock:
+                if len(queue) >= (self._limits.max_queue_size or math.inf):
+                    raise LLMError(
+                        "rate_limit_queue_full", f"{len(queue)} attempts already wait at the rate limiter"
+                    )
+                queue[permit.name] = None
+            while True:
+                with self._lock:
+                    # Set before asking, so that a release in between is not missed.
+                    waiter = queue[permit.name] = call.env.port.waiter()
+                    is_head = next(iter(queue)) == permit.name
+                wait = await self._take(call, permit) if is_head else math.inf
+                if not wait:
+                    return
+                left = call.left()
+                patience = min(gives_up_at - clock.now(), left)
+                if patience > 0 and wait < math.inf and clock.skip(min(wait, patience)):
+                    continue
+                if patience <= 0 or (not await waiter.wait(min(wait, patience)) and wait > patience):
+                    raise call.deadline_error() if patience == left else self._timeout_error()
+        finally:
+            with self._lock:
+                was_head = next(iter(queue), None) == permit.name
+                queue.pop(permit.name, None)
+                if was_head:
+                    self._wake_head()
+
+    def _timeout_error(self) -> LLMError:
+        message = f"waited max_queue_wait={self._limits.max_queue_wait:g} s for the {self._blocking} limit"
+        return LLMError("rate_limit_queue_timeout", message)
+
+    def _wake_head(self) -> None:
+        if (waiter := next(iter(self._queue.values()), None)) is not None:
+            waiter.wake()
+
+    async def release(
+        self, call: Call, permit: Permit, usage: Usage | None, status: int, headers: Mapping[str, str]
+    ) -> None:
+        """`status` is 200 for a success, that of a failure, or 0."""
+        limits, tokens = self._limits, usage.total_tokens if usage else None
+        trend = -1 if status == 429 or self._running_low(headers) else int(status == 200)
+        try:
+            if limits.max_concurrent or limits.tokens_per_minute or limits.aimd:
+                await self._states.update(
+                    call,
+                    self._key,
+                    lambda buckets, now, _: buckets.settle(limits, permit, now, tokens, trend),
+                    local=not permit.shared,
+                )
+        finally:
+            with self._lock:
+                self._in_flight.discard(permit.name)
+                self._wake_head()
+
+    def _running_low(self, headers: Mapping[str, str]) -> bool:
+        if self._limits.aimd is None or (floor := self._limits.aimd.proactive_floor) is None:
+            return False
+        reported = (headers.get(name, "") for name in _REMAINING_HEADERS)
+        return any(text.isdecimal() and float(text) <= floor for text in reported)
+
+    async def status(self, call: Call) -> RateLimitStatus:
+        def read(buckets: Buckets, now: float, shared: bool) -> RateLimitStatus:
+            buckets.refill(self._limits, now)
+            rpm, tpm = buckets.ceiling(self._limits), self._limits.tokens_per_minute
+            requests, tokens = (
+                rpm and max(rpm, 1) - buckets.spent_requests,
+                tpm and tpm - buckets.spent_tokens,
+            )
+            return RateLimitStatus(requests, tokens, rpm, len(self._in_flight), len(self._queue))
+
+        return await self._states.update(call, self._key, read)
+
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        self._queue.clear()
+        self._in_flight.clear()
+
+
+def limiter_for(limits: RateLimit | Limiter, key: str, clock: Clock) -> QueueLimiter | CustomLimiter:
+    if not isinstance(limits, RateLimit):
+        return CustomLimiter(limits)
+    limiter: QueueLimiter = vars(limits).setdefault("limiter", QueueLimiter(limits, key, clock))
+    return limiter

@@ -1,0 +1,45 @@
+"""Usage reports, and the reservation that an application makes against its own quota."""
+
+from vernllm._policy.call import Call
+from vernllm._values.errors import LLMError
+from vernllm._values.events import Refund, Reservation, UsageEvent, UsageFailureEvent
+from vernllm._values.request import Request
+from vernllm._values.usage import Usage
+
+
+async def report(
+    call: Call, target: str, model: str, usage: Usage, succeeded: bool, error: LLMError | None
+) -> None:
+    """Called once for each attempt that reported usage, so each token is seen exactly once."""
+    env = call.env
+    call.usage = usage if call.usage is None else call.usage + usage
+    if not (env.on_event or env.on_usage or env.on_usage_failure):
+        return
+    event = (
+        UsageEvent(call.request_id, target, model, usage)
+        if succeeded
+        else UsageFailureEvent(call.request_id, target, model, usage, error)
+    )
+    try:
+        if isinstance(event, UsageEvent):
+            if env.on_usage:
+                await call.observe("on_usage", env.on_usage, event, must_finish=True)
+        elif env.on_usage_failure:
+            await call.observe("on_usage_failure", env.on_usage_failure, event, must_finish=True)
+    finally:
+        if env.on_event:
+            await call.observe("on_event", env.on_event, event, must_finish=True)
+
+
+async def reserve(call: Call, request: Request, *, coalesced: bool) -> None:
+    """Reserves once, however often a coalesced call changes its role."""
+    if request.reserve_usage is not None and call.reservation is None:
+        reservation = Reservation(call.request_id, coalesced)
+        await call.hook("reserve_usage", request.reserve_usage, reservation, code="reservation_failed")
+        call.reservation, call.refund_hook = reservation, request.refund_usage
+
+
+async def refund(call: Call, error: LLMError | None) -> None:
+    if call.reservation is not None and call.refund_hook is not None:
+        details = Refund(call.request_id, call.reservation.coalesced, error, call.usage, call.delivered)
+        await call.observe("refund_usage", call.refund_hook, details, must_finish=True)

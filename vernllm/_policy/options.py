@@ -1,0 +1,104 @@
+"""Checks on keywords, and how a nearer setting overrides a farther one."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, cast, get_args
+
+from vernllm._values.bounds import check_number
+from vernllm._values.errors import invalid
+from vernllm._values.headers import checked_headers
+from vernllm._values.prompt import Effort
+
+_Check = Callable[[str, Any], object]
+
+
+def check_keywords(where: str, given: Collection[str], known: frozenset[str]) -> None:
+    if not known.issuperset(given):
+        from difflib import get_close_matches
+
+        name = min(set(given) - known)
+        close = get_close_matches(name, known, n=1)
+        hint = f". Did you mean {close[0]!r}?" if close else ""
+        raise TypeError(f"{where}() got an unexpected keyword argument {name!r}{hint}")
+
+
+def of_type(kind: type | tuple[type, ...], wanted: str) -> _Check:
+    def check(name: str, value: object) -> None:
+        if not isinstance(value, kind):
+            raise invalid(f"{name} must be {wanted}; got {type(value).__name__}")
+
+    return check
+
+
+def check_hook(name: str, value: object, *, is_async: bool = True) -> None:
+    if not callable(value):
+        raise invalid(f"{name} must be a function; got {type(value).__name__}")
+    if not is_async and (inspect.iscoroutinefunction(value) or inspect.isasyncgenfunction(value)):
+        raise invalid(f"{name} is async, which needs AsyncVernLLM")
+
+
+def _name(name: str, value: object) -> None:
+    if not isinstance(value, str) or not value:
+        raise invalid(f"{name} must be a non-empty string")
+
+
+def _stop(name: str, value: object) -> None:
+    for item in cast("list[object]", value) if isinstance(value, (list, tuple)) else [value]:
+        _name(name, item)
+
+
+def _effort(name: str, value: object) -> None:
+    if value not in get_args(Effort):
+        raise invalid(f"{name} must be one of {', '.join(get_args(Effort))}; got {value!r}")
+
+
+def _deadline(name: str, value: object) -> None:
+    if value != math.inf:
+        check_number(name, value)
+
+
+_flag = of_type(bool, "True or False")
+_seconds = partial(check_number, above=0, optional=True)
+
+_CHECKS: dict[str, _Check] = {
+    "system_prompt": of_type(str, "a string"),
+    "temperature": partial(check_number, at_least=0),
+    "max_tokens": partial(check_number, at_least=1, whole=True),
+    "top_p": partial(check_number, at_least=0, at_most=1),
+    "stop": _stop,
+    "seed": partial(check_number, whole=True),
+    "parallel_tool_calls": _flag,
+    "reasoning_effort": _effort,
+    "budget_tokens": partial(check_number, at_least=0, whole=True),
+    "prompt_cache": _flag,
+    "json_mode": _flag,
+    "extra_body": of_type(Mapping, "a mapping"),
+    "extra_headers": lambda name, value: checked_headers(value, name),
+    "timeout": _seconds,
+    "connect_timeout": _seconds,
+    "chunk_idle_timeout": _seconds,
+    "deadline": _deadline,
+    "reserve_usage": check_hook,
+    "refund_usage": check_hook,
+    "model": _name,
+    "target": _name,
+    "request_id": _name,
+    "ttl": _seconds,
+    "cache_key": _name,
+    "cache_namespace": _name,
+}
+
+
+def check_values(options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if value is not None and (check := _CHECKS.get(name)):
+            check(name, value)
+
+
+def inherit(farther: Mapping[str, Any], nearer: Mapping[str, Any]) -> dict[str, Any]:
+    """The two reasoning controls are one setting: giving either replaces both."""
+    if "reasoning_effort" in nearer or "budget_tokens" in nearer:
+        return {**farther, "reasoning_effort": None, "budget_tokens": None, **nearer}
+    return {**farther, **nearer}

@@ -1,0 +1,88 @@
+"""One target's part of a call: its circuit breaker around its retry loop."""
+
+import logging
+
+from vernllm._policy.attempt import attempt
+from vernllm._policy.call import Call
+from vernllm._policy.circuit import Ticket
+from vernllm._policy.route import Leg
+from vernllm._values.errors import LLMError
+from vernllm._values.events import RetryEvent
+from vernllm._values.results import Result
+from vernllm.providers import HttpRequest
+from vernllm.providers._profile import check_profile
+
+
+async def ask_target(call: Call, leg: Leg) -> Result:
+    breaker, model = leg.route.breaker, leg.prompt.model
+    if breaker is None:
+        return await _with_retries(call, leg)
+    ticket = Ticket()
+    try:
+        await breaker.admit(call, model, ticket)
+        result = await _with_retries(call, leg)
+    except BaseException as error:
+        if isinstance(error, LLMError) and error.counts_toward_breaker:
+            await breaker.record(call, model, ticket, error.code)
+        else:
+            await breaker.release(call, model, ticket)
+        raise
+    await breaker.record(call, model, ticket, None)
+    return result
+
+
+def _encoded(leg: Leg) -> HttpRequest:
+    provider, prompt = leg.route.provider, leg.prompt
+    try:
+        check_profile(prompt, provider.profile(prompt.model))
+        return provider.encode(prompt)
+    except LLMError:
+        raise
+    except Exception as error:
+        raise LLMError(
+            "unknown", f"{type(provider).__name__}.encode raised {type(error).__name__}: {error}"
+        ) from error
+
+
+async def _with_retries(call: Call, leg: Leg) -> Result:
+    route, clock = leg.route, call.env.clock
+    http = _encoded(leg)
+    if route.budget is not None:
+        route.budget.count_first_attempt()
+    retry = 0
+    while True:
+        try:
+            return await attempt(call, leg, http)
+        except LLMError as error:
+            failure = call.stamp(error, route.name, leg.prompt.model)
+        retry += 1
+        delay = route.backoff.delay(failure, retry, call.ends_at - clock.now(), clock)
+        if isinstance(delay, str):
+            failure.gave_up = delay
+        elif await _circuit_opened(call, leg):
+            failure.gave_up = "circuit_open"
+        elif route.budget is not None and not route.budget.take_retry():
+            failure.gave_up = "retry_budget_exhausted"
+        else:
+            await _back_off(call, leg, failure, retry, delay)
+            if not await _circuit_opened(call, leg):
+                continue
+            failure.gave_up = "circuit_open"
+        raise failure
+
+
+async def _circuit_opened(call: Call, leg: Leg) -> bool:
+    breaker = leg.route.breaker
+    return breaker is not None and (await breaker.status(call, leg.prompt.model)).state == "open"
+
+
+async def _back_off(call: Call, leg: Leg, error: LLMError, retry: int, delay: float) -> None:
+    name, most = leg.route.name, leg.route.backoff.max_retries
+    call.log(logging.WARNING, f"retry {retry} of {most} on {name} in {delay:.2f} s", error)
+    provider_set_delay = error.retry_after is not None
+    await call.emit(
+        RetryEvent(call.request_id, name, leg.prompt.model, retry, most, delay, provider_set_delay, error)
+    )
+    delay = min(delay, call.left())
+    await call.env.port.sleep(0 if call.env.clock.skip(delay) else delay)
+    call.left()

@@ -1,0 +1,43 @@
+"""A target at run time, and its share of one call."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from vernllm._policy.backoff import Backoff, Budget
+from vernllm._policy.breaker import Breaker
+from vernllm._policy.limiter import CustomLimiter, QueueLimiter
+from vernllm._policy.pricing import Pricing
+from vernllm._values.prompt import Prompt
+from vernllm._values.request import Request
+from vernllm._values.results import Result
+from vernllm.providers import Provider
+
+SoftFailureCheck: TypeAlias = Callable[[Result], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    is_fallback: bool
+    provider: Provider
+    headers: Mapping[str, str]
+    # What tells this target's answers from another's in a cache key.
+    identity: str
+    defaults: Mapping[str, Any]
+    backoff: Backoff
+    budget: Budget | None
+    breaker: Breaker | None
+    limiter: QueueLimiter | CustomLimiter | None
+    pricing: Pricing
+    detect_soft_failure: SoftFailureCheck | None
+
+
+class Leg(Struct, frozen=True):
+    """The request as rebuilt for one target."""
+
+    route: Route
+    request: Request
+    prompt: Prompt

@@ -1,0 +1,65 @@
+"""The error for faulty tool calls, with the history items that let the model put them right."""
+
+from collections.abc import Sequence
+
+from vernllm._policy.ids import new_call_id
+from vernllm._values import strict_json
+from vernllm._values.codes import TOOL_CALL_CODES
+from vernllm._values.errors import ToolCallError
+from vernllm._values.issues import ToolCallIssue
+from vernllm._values.prompt import PastCall
+from vernllm._values.tools import TOOL_NAME
+from vernllm._values.turns import Assistant, ReasoningState, ToolCall, ToolResult, User
+
+_NOT_RUN = "Not run, because another call in the same reply was faulty. Make this call again if you need it."
+
+
+def tool_call_error(
+    issues: list[ToolCallIssue], text: str, calls: Sequence[PastCall], state: ReasoningState | None
+) -> ToolCallError:
+    found = {issue.code for issue in issues}
+    code = next(code for code in TOOL_CALL_CODES if code in found)
+    faults = [f"call to {i.tool_name!r}: {_described(i)}" if i.call_id else i.detail for i in issues[:5]]
+    more = f"; and {len(issues) - 5} more" * (len(issues) > 5)
+    raw_output = "\n".join(filter(None, [text, *(call.arguments for call in calls)]))
+    error = ToolCallError(code, "; ".join(faults) + more, issues=issues, raw_output=raw_output)
+    if calls:
+        error.turns = _feedback(issues, text, calls, state)
+    else:
+        error.turns = (Assistant(text, (), state), User(f"That was not accepted: {issues[0].detail}."))
+    return error
+
+
+def _described(issue: ToolCallIssue) -> str:
+    if issue.code == "tool_arguments_parse_failed":
+        return f"the arguments are not JSON: {issue.detail}"
+    return issue.detail if issue.path == "$" else f"{issue.path}: {issue.detail}"
+
+
+def _feedback(
+    issues: list[ToolCallIssue], text: str, calls: Sequence[PastCall], state: ReasoningState | None
+) -> tuple[Assistant | ToolResult, ...]:
+    """The calls are mended just enough that every provider accepts them as history."""
+    faults: dict[tuple[str, str], dict[str, None]] = {}
+    for issue in issues:
+        faults.setdefault((issue.call_id, issue.tool_name), {})[_described(issue)] = None
+    mended: dict[str, ToolCall[None]] = {}
+    results: list[ToolResult] = []
+    for call in calls:
+        call_id = new_call_id() if call.id in mended else call.id
+        own = "; ".join(list(faults.get((call.id, call.name), ()))[:20])
+        explanation, arguments = f"Not run: {own}." if own else _NOT_RUN, call.arguments
+        if not _is_object(arguments):
+            explanation += f" You wrote: {arguments:.2000}" * bool(arguments.strip())
+            arguments = "{}"
+        name = call.name if TOOL_NAME.fullmatch(call.name) else "invalid_tool_name"
+        mended[call_id] = ToolCall(call_id, name, None, arguments)
+        results.append(ToolResult(call_id, explanation, is_error=True))
+    return (Assistant(text or None, tuple(mended.values()), state), *results)
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return type(strict_json.parse(text.encode(errors="surrogatepass"))) is dict
+    except strict_json.NotJson:
+        return False

@@ -1,0 +1,54 @@
+"""The default cache."""
+
+from collections import OrderedDict
+from typing import Literal
+
+from vernllm._io.fork import ForkSafe
+from vernllm._values.bounds import check_number
+from vernllm._values.clock import Clock
+from vernllm._values.errors import invalid
+
+
+class MemoryCache(ForkSafe):
+    """Up to `max_size` entries in this process. Every operation takes constant time."""
+
+    blocking: bool = False
+
+    def __init__(
+        self, max_size: int = 1000, *, eviction: Literal["lru", "fifo"] = "lru", clock: Clock | None = None
+    ) -> None:
+        check_number("max_size", max_size, at_least=1, whole=True)
+        if eviction not in ("lru", "fifo"):
+            raise invalid(f"eviction must be 'lru' or 'fifo'; got {eviction!r}")
+        super().__init__()
+        self._max_size = max_size
+        self._refresh_on_use = eviction == "lru"
+        self._now = (clock or Clock()).now
+        self._entries: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
+
+    def get(self, key: str) -> bytes | None:
+        """The value, or `None` if it is absent or expired."""
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            if entry[1] <= self._now():
+                del self._entries[key]
+                return None
+            if self._refresh_on_use:
+                self._entries.move_to_end(key)
+            return entry[0]
+
+    def set(self, key: str, value: bytes, ttl: float) -> None:
+        """Stores the value for `ttl` seconds, evicting one entry if the cache is full."""
+        with self._lock:
+            self._entries[key] = value, self._now() + ttl
+            if self._refresh_on_use:
+                self._entries.move_to_end(key)
+            if len(self._entries) > self._max_size:
+                self._entries.popitem(last=False)
+
+    def delete(self, key: str) -> None:
+        """Removes the value, if any."""
+        with self._lock:
+            self._entries.pop(key, None)

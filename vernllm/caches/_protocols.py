@@ -1,0 +1,47 @@
+"""What a backend offers."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+
+class Cache(Protocol):
+    """Any object with these three methods is a cache.
+
+    The async client runs them in a worker thread, or awaits them if they are coroutines. A failed
+    `get` is a miss and a failed `set` is logged; a failed `delete` raises to the caller.
+
+    Three members are optional. `blocking = False` promises that the methods never wait, so that they
+    need no thread. `peek(key)` is a `get` that never waits and may miss. `lease(key)` returns a
+    `Lease`, or `None` while another process holds it, and makes calls coalesce across processes.
+    """
+
+    def get(self, key: str, /) -> bytes | Awaitable[bytes | None] | None:
+        """The value, or `None` if it is absent or expired."""
+
+    def set(self, key: str, value: bytes, ttl: float, /) -> object:
+        """Stores the value for `ttl` seconds."""
+
+    def delete(self, key: str, /) -> object:
+        """Removes the value, if any, and revokes any lease on the key."""
+
+
+class Lease(Protocol):
+    """The right to fill one key. It lasts until released, revoked, or soon after its holder dies."""
+
+    def held(self) -> bool:
+        """Whether the lease still stands."""
+        ...
+
+    def release(self) -> None:
+        """Gives the lease up."""
+
+
+class StateStore(Protocol):
+    """Holds the state of a circuit breaker or rate limit for many processes."""
+
+    def update(self, key: str, change: Callable[[bytes | None, float], bytes | None], ttl: float, /) -> None:
+        """Atomically replaces the value with `change(value, now)`, unless that gives `None`.
+
+        `now` is seconds on a clock that all processes share. `change` may be called again after a
+        conflict. A value that is not written for `ttl` seconds may be dropped.
+        """
