@@ -37,9 +37,11 @@ _BY_LABEL: dict[str, ErrorCode] = {
     "context_length_exceeded": "context_length_exceeded",
     "invalid_request_prompt_too_long": "context_length_exceeded",
     "exceed_context_size_error": "context_length_exceeded",
+    "too_many_prompt_tokens": "context_length_exceeded",
     "api_key_invalid": "authentication",
     "content_filter": "content_filtered",
     "content_policy_violation": "content_filtered",
+    "image_content_policy_violation": "content_filtered",
     "bio_policy": "content_filtered",
     "misalignment_policy_violation": "content_filtered",
     "tool_use_failed": "tool_arguments_invalid",
@@ -103,10 +105,20 @@ def failure_from_response(status: int, headers: Mapping[str, str], body: bytes) 
     return error
 
 
+def raise_any_failure(body: bytes) -> None:
+    """Raises the error that a 200's body or an event holds in place of a reply, if it holds one."""
+    payload = msgspec.json.decode(body)
+    fields = _object(_unlisted(payload))
+    tagged = "error" in (fields.get("object"), fields.get("type"))
+    untagged = "object" not in fields and "type" not in fields
+    said = isinstance(fields.get("message"), str) and (untagged or "code" in fields)
+    if tagged or said or fields.get("error") or fields.get("detail"):
+        raise failure(payload)
+
+
 def failure(payload: object, *, status: int | None = None, kind: str = "") -> LLMError:
     """Classifies a parsed error object. Leave `status` out for one found inside a 200 or a stream."""
-    if isinstance(payload, list) and payload:
-        payload = cast("list[object]", payload)[0]
+    payload = _unlisted(payload)
     outer = _object(payload)
     fields = _object(outer.get("error")) or outer
     listed = fields.get("details")
@@ -125,6 +137,11 @@ def failure(payload: object, *, status: int | None = None, kind: str = "") -> LL
     return LLMError(
         code, f"{heading}: {message}" if message else heading, status=status, retry_after=_hint(details)
     )
+
+
+def _unlisted(payload: object) -> object:
+    items = cast("list[object]", payload) if isinstance(payload, list) else None
+    return items[0] if items else cast("object", payload)
 
 
 def _object(value: object) -> dict[str, Any]:

@@ -1,0 +1,31 @@
+"""The Responses protocol."""
+
+from vernllm._values.prompt import Prompt
+from vernllm._values.reply import Reply
+from vernllm.providers._openai.base import CompatibleProvider
+from vernllm.providers._responses.reply import read_response
+from vernllm.providers._responses.request import responses_request
+from vernllm.providers._responses.stream import ResponsesStream
+from vernllm.providers._wire import HttpRequest, StreamDecoder
+
+
+class OpenAI(CompatibleProvider):
+    """The Responses API: OpenAI's, Azure's, or any compatible server's. Nothing is stored there.
+
+    It takes the arguments of `OpenAIChat`, but for `supports_stream_usage`.
+    """
+
+    _path = "/responses"
+
+    def encode(self, prompt: Prompt) -> HttpRequest:
+        """Builds the request."""
+        model = prompt.model
+        return responses_request(self._url, prompt, self.profile(model), self._quirks_of(model), self.service)
+
+    def decode(self, body: bytes, reply: Reply) -> None:
+        """Reads a response."""
+        read_response(body, reply)
+
+    def stream_decoder(self, reply: Reply) -> StreamDecoder:
+        """A decoder for one stream of events."""
+        return ResponsesStream(reply)

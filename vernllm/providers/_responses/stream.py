@@ -1,0 +1,146 @@
+"""Reading a stream of Responses events. Deltas are previews, and the last event restates the reply."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from vernllm._values.errors import LLMError
+from vernllm._values.reply import DraftCall, Reply
+from vernllm.providers._failures import failure, raise_any_failure
+from vernllm.providers._openai.fields import NULL, arguments_text
+from vernllm.providers._responses.output import decode_item, message_text, read_output
+from vernllm.providers._responses.reply import decode_response, read_envelope, read_response, read_status
+from vernllm.providers._sse import SseDecoder
+
+
+class _Event(Struct, gc=False):
+    type: str | None = None
+    delta: Any = None
+    output_index: int | None = None
+    item: Raw = NULL
+    response: Raw = NULL
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+_REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class ResponsesStream:
+    """A `StreamDecoder` for Responses events."""
+
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._events = SseDecoder(reply, _EventReader(reply).read, read_response)
+
+    def feed(self, data: bytes, /) -> None:
+        self._events.feed(data)
+        self._refuse_bare_end()
+
+    def close(self) -> None:
+        self._events.close()
+        self._refuse_bare_end()
+
+    def _refuse_bare_end(self) -> None:
+        # A proxy writes [DONE] even after its upstream broke off.
+        if self._reply.ended and self._reply.finish is None:
+            raise LLMError("stream_incomplete", "the stream ended before the response was finished")
+
+
+class _EventReader:
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._calls: dict[int | None, DraftCall] = {}
+        self._finished: list[tuple[int, Raw]] = []
+        self._unfinished = 0
+        self._text_seen = 0
+        self._new_paragraph = False
+
+    def read(self, data: bytes) -> None:
+        try:
+            event = _decode(data)
+        except msgspec.ValidationError:
+            raise_any_failure(data)
+            raise
+        kind, reply = event.type, self._reply
+        if kind == "response.output_text.delta":
+            reply.add_text(event.delta if type(event.delta) is str else _no_text(kind))
+        elif kind == "response.function_call_arguments.delta":
+            text = event.delta if type(event.delta) is str else _no_text(kind)
+            self._calls[event.output_index] = reply.add_call_fragment(event.output_index, None, None, text)
+        elif kind in _REASONING_DELTAS:
+            self._add_reasoning(event.delta if type(event.delta) is str else _no_text(kind))
+        elif kind == "response.reasoning_summary_part.added":
+            self._new_paragraph = True
+        elif kind == "response.refusal.delta":
+            reply.refusal = "the model refused"
+        elif kind == "response.output_item.added":
+            self._start_item(event)
+        elif kind == "response.output_item.done":
+            self._finish_item(event)
+        elif kind in _LAST_EVENTS:
+            self._finish(event, kind.removeprefix("response."))
+        elif kind in ("error", "response.error"):
+            raise failure(msgspec.json.decode(data))
+        elif kind is None or not kind.startswith("response."):
+            raise_any_failure(data)
+
+    def _add_reasoning(self, text: str) -> None:
+        if text:
+            apart, self._new_paragraph = self._new_paragraph and self._reply.reasoning, False
+            self._reply.add_reasoning(f"\n\n{text}" if apart else text)
+
+    def _start_item(self, event: _Event) -> None:
+        self._unfinished += 1
+        self._new_paragraph = True
+        item, slot = decode_item(event.item), event.output_index
+        if item.type == "function_call":
+            self._calls[slot] = self._reply.add_call_fragment(slot, *item.id_and_name(), "")
+
+    def _finish_item(self, event: _Event) -> None:
+        """Notes the item, and previews it if it came without deltas."""
+        item, slot, reply = decode_item(event.item), event.output_index, self._reply
+        self._unfinished -= 1
+        self._finished.append((slot or 0, event.item))
+        if item.type == "message":
+            if len(reply.text) == self._text_seen:
+                reply.add_text(message_text(item, reply))
+            self._text_seen = len(reply.text)
+        elif item.type == "function_call" and not (
+            (call := self._calls.pop(slot, None)) and call.fragments[1:]
+        ):
+            reply.add_call_fragment(slot, *item.id_and_name(), arguments_text(item.arguments))
+
+    def _finish(self, event: _Event, status: str) -> None:
+        response, reply = decode_response(event.response), self._reply
+        if status != "completed" or response.status is None:
+            response.status = status
+        read_envelope(response, reply)
+        output, complete = self._output(response.output or []), True
+        if output:
+            if reply.text or reply.calls or reply.reasoning:
+                reply.start_over()
+            complete = read_output(output, reply)
+        read_status(response, reply, complete=complete)
+        reply.ended = True
+
+    def _output(self, restated: list[Raw]) -> list[Raw]:
+        """The whole items, or none where the deltas are the fullest account that there is."""
+        finished = [raw for _, raw in sorted(self._finished, key=lambda pair: pair[0])]
+        if len(restated) < len(finished) or not restated:
+            texts_finished = len(self._reply.text) == self._text_seen
+            return finished if self._unfinished <= 0 and texts_finished else []
+        # Some servers leave the encrypted reasoning out of the restatement.
+        signed = {
+            item.id: raw
+            for raw in finished
+            if (item := decode_item(raw)).type == "reasoning"
+            and item.encrypted_content
+            and type(item.id) is str
+        }
+        return [signed.get(str(decode_item(raw).id), raw) for raw in restated] if signed else restated
+
+
+def _no_text(kind: str | None) -> str:
+    raise TypeError(f"the delta of {kind} must be a string")
