@@ -5,9 +5,9 @@ retry loop, rate limiter, attempt timeout, provider, checks on the reply.
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -85,9 +85,7 @@ class Core:
         if method == "cached_call":
             fields.setdefault("ttl", _DEFAULT_TTL)
         return Request(
-            user_content=tuple(cast("list[Any]", user_content))
-            if type(user_content) is list
-            else user_content,
+            user_content=user_content[:] if type(user_content) is list else user_content,
             tools=_copied("tools", tools),
             tool_choice=tool_choice,
             stream=method == "stream",
@@ -206,14 +204,12 @@ async def _stamped(call: Call, work: Callable[[], Awaitable[object]]) -> None:
         raise
 
 
-def _copied(name: str, items: object) -> tuple[Any, ...]:
-    if type(items) is tuple or type(items) is list:
-        return tuple(cast("Iterable[Any]", items))
+def _copied(name: str, items: Any) -> tuple[Any, ...]:
     if items is None:
         return ()
-    if not isinstance(items, Iterable) or isinstance(items, (str, bytes, Mapping)):
-        raise invalid(f"{name} must be a list or tuple; got a single {type(cast('object', items)).__name__}")
-    return tuple(cast("Iterable[Any]", items))
+    if not hasattr(items, "__iter__") or hasattr(items, "keys") or isinstance(items, (str, bytes)):
+        raise invalid(f"{name} must be a list or tuple; got a single {type(items).__name__}")
+    return tuple(items)
 
 
 def _replay(result: Result, text: str) -> list[Chunk]:

@@ -26,7 +26,7 @@ class _TaskWaiter:
             self._woken.set_result(woken)
 
     def wake(self) -> None:
-        if asyncio._get_running_loop() is self._loop:  # pyright: ignore[reportPrivateUsage]
+        if asyncio._get_running_loop() is self._loop:
             self._settle(True)
         else:
             with contextlib.suppress(RuntimeError):  # Its loop has closed.

@@ -54,13 +54,12 @@ class HttpxConnection:
         with _as_httpcore_errors():
             if self._port.is_async:
                 pending = cast("httpx.AsyncBaseTransport", self._transport).handle_async_request(request)
-                response = self._response = await self._port.resolve(pending, left)
+                response: httpx.Response = await self._port.resolve(pending, left)
                 self._pieces = aiter(cast("AsyncIterable[bytes]", response.stream))
             else:
-                response = self._response = cast("httpx.BaseTransport", self._transport).handle_request(
-                    request
-                )
+                response = cast("httpx.BaseTransport", self._transport).handle_request(request)
                 self._pieces = iter(cast("Iterable[bytes]", response.stream))
+        self._response = response
         return response.status_code, response.headers.raw
 
     async def read(self) -> bytes:

@@ -33,6 +33,11 @@ async def attempt(call: Call, leg: Leg, http: HttpRequest) -> Result:
     try:
         try:
             await exchange.run()
+        except LLMError:
+            raise
+        except Exception as error:
+            why = f"the provider or transport raised {type(error).__name__}: {error}"
+            raise LLMError("unknown", why) from error
         finally:
             if (usage := exchange.reply.usage) is not None:
                 usage = route.pricing.completed(usage, model)
@@ -48,10 +53,6 @@ async def attempt(call: Call, leg: Leg, http: HttpRequest) -> Result:
     except LLMError as error:
         failure = _account(call, leg, http, exchange, error, usage, started)
         raise
-    except Exception as error:
-        failure = LLMError("unknown", f"the provider or transport raised {type(error).__name__}: {error}")
-        failure.__cause__ = error
-        _account(call, leg, http, exchange, failure, usage, started)
     finally:
         try:
             if limiter is not None:
@@ -62,7 +63,6 @@ async def attempt(call: Call, leg: Leg, http: HttpRequest) -> Result:
         finally:
             if usage is not None:
                 await metering.report(call, route.name, model, usage, succeeded, failure)
-    raise failure
 
 
 def _provider_request_id(exchange: Exchange) -> str | None:
@@ -74,6 +74,13 @@ def _provider_request_id(exchange: Exchange) -> str | None:
 
 def _checked(call: Call, leg: Leg, http: HttpRequest, exchange: Exchange, usage: Usage | None) -> Result:
     route, prompt, reply = leg.route, leg.prompt, exchange.reply
+    if (
+        http.silent_limit
+        and usage
+        and usage.output_tokens == http.silent_limit
+        and reply.finish != "content_filter"
+    ):
+        reply.finish = "length"
     text, calls, finish = usable_output(reply, prompt)
     if call.env.log_content:
         output = " ".join([text, *(f"{c.name}({c.arguments})" for c in calls)])

@@ -66,7 +66,9 @@ class Breaker:
 
     async def release(self, call: Call, model: str, ticket: Ticket) -> None:
         if ticket.probe is not None:
-            await self._apply(call, model, lambda circuit, *_: circuit.release(ticket), not ticket.shared)
+            await self._apply(
+                call, model, lambda circuit, _now, _shared: circuit.release(ticket), not ticket.shared
+            )
 
     async def status(self, call: Call, model: str) -> CircuitStatus:
         return await self._apply(call, model, lambda circuit, now, _: circuit.status(now))

@@ -82,7 +82,7 @@ def _validated(
     if restore is not None and (restored := restore(value)) is not value:
         value, data = restored, strict_json.to_json(restored, "the reply")
         text = data.decode()
-    if as_object and type(value) is not dict:
+    if as_object and not data.lstrip().startswith(b"{"):
         raise Mismatch([SchemaIssue("$", "the arguments must be a JSON object")])
     try:
         return value if shape is None else shape.validate(data, value), text

@@ -51,9 +51,8 @@ class Exchange:
         decoder = provider.stream_decoder(self.reply) if leg.prompt.stream else None
         self._allow(leg.request.timeout, "request_timeout")
         try:
-            headers = self._headers(
-                provider.auth and (provider.auth.ready(http) or await self._fetch(provider.auth))
-            )
+            auth = provider.auth
+            headers = self._headers(None if auth is None else auth.ready(http) or await self._fetch(auth))
             transport = provider.transport or call.env.transport
             response = await call.env.network.send(http.url, headers, http.body, self._limits, transport)
             try:
@@ -110,7 +109,7 @@ class Exchange:
                 if reply.finish is None:
                     raise
                 call.left()
-                return  # The answer is whole; only its trailer is lost.
+                data = b""  # The answer is whole; only its trailer is lost.
             failure: LLMError | None = None
             try:
                 decoder.feed(data) if data else decoder.close()

@@ -120,7 +120,7 @@ def _past_call(call: Any, index: int) -> PastCall:
     call = cast("ToolCall[object]", call)
     arguments = call.raw_arguments
     if not arguments or arguments.isspace():
-        given = {} if call.arguments is None else call.arguments
+        given = "{}" if call.arguments is None else call.arguments
         arguments = to_text(given, f"the arguments in history[{index}]").strip() or "{}"
     try:
         # Some formats embed this text in the request as it is.

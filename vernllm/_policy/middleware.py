@@ -82,7 +82,8 @@ async def _resume(
 
 def _close(flow: _Flow) -> object:
     if isinstance(flow, Generator):
-        return flow.close()
+        flow.close()
+        return None
     return flow.aclose() if cast("Any", flow).ag_frame is not None else None
 
 

@@ -57,7 +57,7 @@ class Redactor:
             redacted: object = self._redact(text)
         except Exception:
             redacted = None
-        return redacted if isinstance(redacted, str) else "[withheld: redact failed]"  # pyright: ignore[reportUnnecessaryIsInstance]
+        return redacted if isinstance(redacted, str) else "[withheld: redact failed]"
 
     def clean(self, error: LLMError) -> None:
         """Redacts before cutting, so that a cut can never leave half a key."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vernllm._policy.ids import new_call_id
 from vernllm._values import strict_json
-from vernllm._values.codes import TOOL_CALL_CODES
+from vernllm._values.codes import TOOL_CALL_CODES, ErrorCode
 from vernllm._values.errors import ToolCallError
 from vernllm._values.issues import ToolCallIssue
 from vernllm._values.prompt import PastCall
@@ -18,7 +18,7 @@ def tool_call_error(
     issues: list[ToolCallIssue], text: str, calls: Sequence[PastCall], state: ReasoningState | None
 ) -> ToolCallError:
     found = {issue.code for issue in issues}
-    code = next(code for code in TOOL_CALL_CODES if code in found)
+    code: ErrorCode = next(code for code in TOOL_CALL_CODES if code in found)
     faults = [f"call to {i.tool_name!r}: {_described(i)}" if i.call_id else i.detail for i in issues[:5]]
     more = f"; and {len(issues) - 5} more" * (len(issues) > 5)
     raw_output = "\n".join(filter(None, [text, *(call.arguments for call in calls)]))

@@ -57,9 +57,10 @@ def _too_deep(data: bytes) -> bool:
 def _plain(value: Any) -> object:
     if hasattr(value, "__pydantic_serializer__"):
         return value.__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
-    for base in (str, int, float):
-        if isinstance(value, base):
-            return str.__str__(value) if base is str else base(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, (int, float)):
+        return int(value) if isinstance(value, int) else float(value)
     if hasattr(value, "items") and hasattr(value, "keys"):
         return dict(value)
     raise TypeError(f"a {type(value).__name__} has no JSON form")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import binascii
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from vernllm._values.clock import Clock
 
 _URL_PUNCTUATION = "%/:=&?~+!$,;'@()*[]"
+_MOST_MODELS = 256
 
 
 class ProviderOptions(TypedDict, total=False):
@@ -67,19 +67,18 @@ class Provider(ABC):
         self.endpoint: str = self._take_apart(base_url)
         self.service: str = f"{self.vendor} {self.endpoint}"
         self.headers.update(checked_headers(options.get("headers"), "headers"))
-        override = options.get("profile")
-        overridden(Profile(), override)
-        self._profile_of = lru_cache(64)(lambda name: overridden(look_up(self.profiles, name), override))
+        self._override = options.get("profile")
+        self._profiles: dict[str, Profile] = {}
+        overridden(Profile(), self._override)
 
     def _take_apart(self, base_url: str) -> str:
         try:
             url = urlsplit(str(base_url).strip())
             host = url.netloc.rpartition("@")[2].encode("idna").decode().lower()
-            usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in host
+            if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or " " in host:
+                raise ValueError
         except ValueError:
-            usable = False
-        if not usable:
-            raise invalid("base_url must be an http:// or https:// URL with a host")
+            raise invalid("base_url must be an http:// or https:// URL with a host") from None
         self._query = quote(url.query, _URL_PUNCTUATION)
         self.url_secrets += [value for name, value in parse_qsl(url.query) if "version" not in name]
         if url.username or url.password:
@@ -102,7 +101,11 @@ class Provider(ABC):
 
     def profile(self, model: str) -> Profile:
         """What `model` can do here, with the user's override applied."""
-        return self._profile_of(model)
+        if (profile := self._profiles.get(model)) is None:
+            if len(self._profiles) >= _MOST_MODELS:
+                self._profiles.clear()
+            profile = self._profiles[model] = overridden(look_up(self.profiles, model), self._override)
+        return profile
 
     @abstractmethod
     def encode(self, prompt: Prompt) -> HttpRequest:

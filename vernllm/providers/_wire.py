@@ -16,6 +16,7 @@ class HttpRequest(Struct, frozen=True):
         answer_tool: The name of a forced tool that stands in for the output schema.
         restore_output: Undoes, on the parsed answer, what adapting its schema changed.
         restore_arguments: The same for each tool's parsed arguments, by tool name.
+        silent_limit: The token limit sent to a server that does not say when it cuts a reply there.
     """
 
     url: str
@@ -24,6 +25,7 @@ class HttpRequest(Struct, frozen=True):
     answer_tool: str | None = None
     restore_output: Restore | None = None
     restore_arguments: Mapping[str, Restore] | None = None
+    silent_limit: int | None = None
 
     def __repr__(self) -> str:
         return f"HttpRequest(<{len(self.body)} bytes>)"

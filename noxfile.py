@@ -1,0 +1,107 @@
+"""Every development task. `nox` alone runs lint, types and tests."""
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "types", "tests"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+EXTRAS = ",".join(PROJECT["project"]["optional-dependencies"])
+PYTHONS = ["3.11", "3.12", "3.13"]
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", f".[{EXTRAS}]", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+def run_tests(session: nox.Session) -> None:
+    session.run("pytest", *(session.posargs or ["-n", "auto"]))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style and formatting."""
+    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source and the typing contract with mypy and pyright, both strict."""
+    install(session, "types", "test")
+    session.install("nox")
+    session.run("mypy")
+    session.run("pyright")
+    session.run("pyright", "--verifytypes", "vernllm", "--ignoreexternal")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests. They need no keys and no network."""
+    install(session, "test")
+    run_tests(session)
+
+
+@nox.session(python=PYTHONS)
+def pythons(session: nox.Session) -> None:
+    """Run the tests on each supported Python."""
+    install(session, "test")
+    run_tests(session)
+
+
+@nox.session(python=PYTHONS[0])
+def lowest(session: nox.Session) -> None:
+    """Run the tests on the lowest versions that pyproject.toml declares."""
+    install(session, "test")
+    project = PROJECT["project"]
+    declared: list[str] = [
+        *project["dependencies"],
+        *(r for e in project["optional-dependencies"].values() for r in e),
+    ]
+    session.install(*(requirement.partition(",")[0].replace(">=", "==") for requirement in declared))
+    run_tests(session)
+
+
+@nox.session
+def live(session: nox.Session) -> None:
+    """Set up and start a llama.cpp server, run the tests that need a real model, and stop it."""
+    install(session, "test", "live")
+    session.run("pytest", "tests/live", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure client CPU beside the vendors' SDKs, litellm and pydantic-ai."""
+    install(session, "test", "bench")
+    session.run("python", "-m", "tests.benchmarks", *session.posargs)
+
+
+@nox.session
+def faults(session: nox.Session) -> None:
+    """Show how vernllm and its peers behave under each fault."""
+    install(session, "test", "bench")
+    session.run("python", "-m", "tests.comparison", *session.posargs)
+
+
+@nox.session
+def soak(session: nox.Session) -> None:
+    """Make 100,000 calls with injected faults and cancellations."""
+    install(session, "test")
+    session.run("python", "-m", "tests.soak", *session.posargs)
+
+
+@nox.session(python=PYTHONS[0])
+def fuzz(session: nox.Session) -> None:
+    """Fuzz each parser with atheris."""
+    install(session, "test", "fuzz")
+    session.run("python", "-m", "tests.fuzz", *session.posargs)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/, strictly."""
+    install(session, "docs")
+    session.run("mkdocs", "build", "--strict", "--config-file", ".mkdocs.yml")
