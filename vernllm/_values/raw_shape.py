@@ -2,31 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from itertools import islice
-from typing import TYPE_CHECKING, Any, cast
-
-import msgspec
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
 
 from vernllm._values import strict_json
+from vernllm._values.ecma_pattern import compiled
 from vernllm._values.errors import invalid
 from vernllm._values.issues import SchemaIssue
-from vernllm._values.shape import MAX_ISSUES, Mismatch, Shape
+from vernllm._values.quick_check import is_certainly_schema, value_check
+from vernllm._values.schema_drafts import modernised, with_root_hoisted
+from vernllm._values.schema_tree import Schema, cycles, every_node, is_object
+from vernllm._values.shape import Mismatch, Shape
 
 if TYPE_CHECKING:
-    from jsonschema import ValidationError
-    from jsonschema.protocols import Validator
+    from vernllm._values.full_check import FullCheck
+
+# These apply another schema to the same value, so a cycle through them alone never ends.
+_IN_PLACE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"})
 
 
 class RawShape(Shape):
-    def __init__(self, schema: dict[str, Any]) -> None:
-        self._validator = _validator_for(schema)
+    """Its checks are built when first needed, since most of the tools on offer are never called."""
+
+    def __init__(self, schema: Schema) -> None:
         super().__init__(schema, schema.get("title", "response"), schema.get("description", ""))
 
+    @cached_property
+    def _is_certainly_valid(self) -> Callable[[Any], bool]:
+        return value_check(self.schema)
+
+    @cached_property
+    def _full_check(self) -> FullCheck:
+        from vernllm._values.full_check import FullCheck
+
+        return FullCheck(self.schema)
+
     def validate(self, data: bytes, value: Any) -> object:
-        if errors := list(islice(self._validator.iter_errors(value), MAX_ISSUES)):
-            raise Mismatch([SchemaIssue(error.json_path, _explain(error)) for error in errors])
+        try:
+            issues = [] if self._is_certainly_valid(value) else self._full_check.issues(value)
+        except RecursionError:
+            issues = [SchemaIssue("$", "nests too deeply to be checked")]
+        except ArithmeticError:
+            issues = [SchemaIssue("$", "holds a number too large to be checked")]
+        if issues:
+            raise Mismatch(issues)
         return value
 
 
@@ -37,41 +57,28 @@ def raw_shape(schema: Mapping[str, Any]) -> Shape:
 @lru_cache(maxsize=2048)  # A gateway defines the same tools anew for each request.
 def _from_json(encoded: bytes) -> Shape:
     try:
-        return RawShape(strict_json.parse(encoded))
+        if not is_object(given := strict_json.parse(encoded)):
+            raise invalid("a JSON Schema must be a mapping")
+        schema = modernised(given)
+        _check(schema, has_patterns=b'"pattern' in encoded)
     except strict_json.NotJson as error:
         raise invalid(f"the schema is not usable: {error}") from None
+    except RecursionError:
+        raise invalid("the schema is not usable: it nests too deeply") from None
+    return RawShape(with_root_hoisted(schema))
 
 
-def _validator_for(schema: dict[str, Any]) -> Validator:
-    import jsonschema
-    from referencing import Registry
+def _check(schema: Schema, *, has_patterns: bool) -> None:
+    if not is_certainly_schema(schema):
+        from vernllm._values.full_check import check_schema
 
-    draft = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-    try:
-        draft.check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise invalid(f"the JSON Schema is invalid at {error.json_path}: {error.message:.300}") from None
-    for reference in _references(schema):
-        if not reference.startswith("#"):
-            raise invalid(f"the schema's $ref {reference!r} points outside it; nothing is ever fetched")
-    # An empty registry has no way to retrieve a remote reference.
-    return draft(schema, registry=Registry())
-
-
-def _references(node: object) -> Iterator[str]:
-    if isinstance(node, dict):
-        for key, value in cast("dict[str, object]", node).items():
-            if key == "$ref" and isinstance(value, str):
-                yield value
-            else:
-                yield from _references(value)
-    elif isinstance(node, list):
-        for item in cast("list[object]", node):
-            yield from _references(item)
-
-
-def _explain(error: ValidationError) -> str:
-    """jsonschema's own messages quote the value, except for these keywords."""
-    if error.validator in ("required", "dependentRequired", "additionalProperties"):
-        return error.message[:300]
-    return f"must satisfy {error.validator}: {msgspec.json.encode(error.validator_value).decode():.300}"
+        check_schema(schema)
+    if "$defs" in schema and (looping := cycles(schema["$defs"], _IN_PLACE.__contains__)):
+        raise invalid(
+            f"the schema's $ref to {min(looping)!r} leads back to itself without going into the value"
+        )
+    for node in every_node(schema) if has_patterns else ():
+        keys = node.get("patternProperties", ())
+        # jsonschema also joins the patterns of keys into one, to find the additional properties.
+        for pattern in (node.get("pattern", ""), *keys, "|".join(keys)):
+            compiled(pattern)

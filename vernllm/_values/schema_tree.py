@@ -1,7 +1,7 @@
 """Where a JSON Schema holds other schemas, so that no walk mistakes a property's name for a keyword."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeGuard
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -14,10 +14,24 @@ HOLDS_ONE = frozenset({
 HOLDS_LIST = frozenset({"anyOf", "oneOf", "allOf", "prefixItems"})
 HOLDS_MAP = frozenset({"properties", "patternProperties", "dependentSchemas"})
 
+ANNOTATIONS = frozenset({"title", "description", "default", "examples", "deprecated"})
+
 JSON_TYPES: dict[type, str] = {
     dict: "object", list: "array", str: "string", int: "integer", float: "number", bool: "boolean",
     type(None): "null",
 }  # fmt: skip
+
+
+def is_object(value: object) -> TypeGuard[Schema]:
+    return type(value) is dict
+
+
+def is_list(value: object) -> TypeGuard[list[Any]]:
+    return type(value) is list
+
+
+def without(node: Schema, *keywords: str) -> Schema:
+    return {keyword: value for keyword, value in node.items() if keyword not in keywords}
 
 
 def children(node: Schema) -> Iterator[tuple[str, Any]]:
@@ -28,6 +42,15 @@ def children(node: Schema) -> Iterator[tuple[str, Any]]:
         elif keyword in HOLDS_LIST or keyword in HOLDS_MAP:
             for child in held if keyword in HOLDS_LIST else held.values():
                 yield keyword, child
+
+
+def every_node(schema: Schema, follow: Callable[[str], bool] = bool) -> Iterator[Schema]:
+    """`schema`, its definitions, and the schemas inside them under the keywords that `follow` accepts."""
+    pending: list[Any] = [schema, *schema.get("$defs", {}).values()]
+    while pending:
+        if is_object(node := pending.pop()):
+            yield node
+            pending += [child for keyword, child in children(node) if follow(keyword)]
 
 
 def map_children(node: Schema, change: Callable[[Schema], Any]) -> Schema:
@@ -55,14 +78,8 @@ def target_of(node: Schema) -> str:
 
 def references(node: Any, follow: Callable[[str], bool] = bool) -> set[str]:
     """The definitions that `node` refers to, looking only under the keywords that `follow` accepts."""
-    found: set[str] = set()
-    pending = [node]
-    while pending:
-        if type(current := pending.pop()) is not bool:
-            if "$ref" in current:
-                found.add(target_of(current))
-            pending += [child for keyword, child in children(current) if follow(keyword)]
-    return found
+    nodes = every_node(node, follow) if is_object(node) else ()
+    return {target_of(inner) for inner in nodes if "$ref" in inner}
 
 
 def cycles(definitions: Schema, follow: Callable[[str], bool] = bool) -> set[str]:
@@ -87,3 +104,7 @@ def types_of(node: Schema) -> list[str]:
     """The types that `node` names."""
     named = node.get("type", [])
     return [named] if isinstance(named, str) else list(named)
+
+
+def json_path(steps: Iterable[int | str]) -> str:
+    return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step:.100}" for step in steps)

@@ -1,22 +1,28 @@
 """Shapes given as Python types. They apply defaults and build the typed value."""
 
-import dataclasses
 import inspect
 import re
 import sys
 import types
 import typing
+from abc import abstractmethod
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 import msgspec
-from typing_extensions import is_typeddict
+from typing_extensions import get_type_hints, is_typeddict
 
 from vernllm._values.errors import LLMError, invalid
 from vernllm._values.issues import SchemaIssue
-from vernllm._values.shape import Mismatch, Shape
+from vernllm._values.schema_drafts import modernised, with_root_hoisted
+from vernllm._values.schema_tree import Schema, is_list, is_object, json_path, without
+from vernllm._values.shape import MAX_ISSUES, Mismatch, Shape
+from vernllm._values.strict_json import to_json
 
 _QUOTED_VALUE = re.compile(r"^(Invalid (?:enum )?value) .*", re.DOTALL)
+_QUOTING_FAULTS = {"value_error", "assertion_error", "union_tag_invalid"}
+_FIELD_LISTS = ("__dataclass_fields__", "__attrs_attrs__", "__struct_fields__")
 
 
 def _whole_as_int(text: str) -> float:
@@ -28,19 +34,31 @@ _decode_whole_as_int = msgspec.json.Decoder(float_hook=_whole_as_int).decode
 
 
 class _TypedShape(Shape):
-    def __init__(self, annotation: Any, schema: dict[str, Any]) -> None:
-        schema = _hoist_root(schema)
-        schema.pop("title", None)
+    def __init__(self, annotation: Any, schema: Schema) -> None:
+        plain = msgspec.json.decode(to_json(schema, "the schema"))
+        schema = without(with_root_hoisted(modernised(plain)), "title")
         name = annotation.__name__ if isinstance(annotation, type) else "response"
         super().__init__(schema, name, inspect.cleandoc(schema.get("description", "")))
+
+    def validate(self, data: bytes, value: Any) -> object:
+        try:
+            return self._build(data, value)
+        except Mismatch:
+            raise
+        except Exception as error:  # The type's own code met a value that it did not foresee.
+            issue = SchemaIssue("$", _unquoted(f"{type(error).__name__}: {error}", value))
+        raise Mismatch([issue])
+
+    @abstractmethod
+    def _build(self, data: bytes, value: Any) -> object: ...
 
 
 class _MsgspecShape(_TypedShape):
     def __init__(self, annotation: Any) -> None:
-        self._decode = msgspec.json.Decoder(annotation).decode
-        super().__init__(annotation, msgspec.json.schema(annotation))
+        self._decode = msgspec.json.Decoder(annotation, dec_hook=_build_with_pydantic).decode
+        super().__init__(annotation, msgspec.json.schema(annotation, schema_hook=_schema_from_pydantic))
 
-    def validate(self, data: bytes, value: Any) -> object:
+    def _build(self, data: bytes, value: Any) -> object:
         try:
             try:
                 return self._decode(data)
@@ -49,38 +67,50 @@ class _MsgspecShape(_TypedShape):
                     raise
                 # JSON Schema counts 3.0 as an integer, and some models write it so.
                 return self._decode(msgspec.json.encode(_decode_whole_as_int(data)))
-        except (ValueError, TypeError, msgspec.ValidationError) as error:
-            detail, _, path = str(error).partition(" - at `")
-            issue = SchemaIssue(path.rstrip("`") or "$", _QUOTED_VALUE.sub(r"\1", detail)[:300])
+        except msgspec.ValidationError as error:
+            detail, marker, path = str(error).rpartition(" - at `")
+            detail, path = (detail, path.rstrip("`")) if marker and "$" in path else (str(error), "$")
+            if (
+                cause := error.__cause__
+            ) is not None:  # attrs adds the field and the value as further arguments.
+                detail = _unquoted(str(cause.args[0] if cause.args else cause), value)
+            issue = SchemaIssue(path.removeprefix("key` in `")[:300], _QUOTED_VALUE.sub(r"\1", detail)[:300])
         raise Mismatch([issue])
 
 
 class _PydanticShape(_TypedShape):
     def __init__(self, annotation: Any) -> None:
         import pydantic
+        from pydantic_core.core_schema import ErrorType
 
+        self._silent_faults = set(typing.get_args(ErrorType)) - _QUOTING_FAULTS
         self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(annotation)
         self._failure = pydantic.ValidationError
         super().__init__(annotation, self._adapter.json_schema())
 
-    def validate(self, data: bytes, value: Any) -> object:
+    def _build(self, data: bytes, value: Any) -> object:
         try:
             return self._adapter.validate_json(data)
         except self._failure as error:
-            faults = error.errors(include_url=False, include_input=False)
-        raise Mismatch([SchemaIssue(_json_path(fault["loc"]), fault["msg"][:300]) for fault in faults])
+            faults = error.errors(include_url=False)[:MAX_ISSUES]
+        issues: list[SchemaIssue] = []
+        for fault in faults:
+            kind, message = fault["type"], fault["msg"]
+            detail = message[:300] if kind in self._silent_faults else _unquoted(message, fault["input"])
+            issues.append(SchemaIssue(_path(value, fault["loc"], kind), detail))
+        raise Mismatch(issues)
 
 
-class _UnionShape(Shape):
+class _UnionShape(_TypedShape):
     """A union of classes that have no tag, which msgspec alone cannot tell apart."""
 
     def __init__(self, members: tuple[Any, ...]) -> None:
         self._members = [_MsgspecShape(member) for member in members]
-        choices, definitions = msgspec.json.schema_components(members)
-        super().__init__({"anyOf": list(choices), "$defs": definitions}, "response", "")
+        choices, definitions = msgspec.json.schema_components(members, schema_hook=_schema_from_pydantic)
+        super().__init__(None, {"anyOf": list(choices), "$defs": definitions})
 
-    def validate(self, data: bytes, value: Any) -> object:
-        keys = set[str](value) if type(value) is dict else set[str]()  # pyright: ignore[reportUnknownArgumentType]
+    def _build(self, data: bytes, value: Any) -> object:
+        keys = set(value) if is_object(value) else set[str]()
         issues: list[SchemaIssue] = []
         # Unknown keys are ignored, so the member that knows the most keys goes first.
         for member in sorted(self._members, key=lambda m: len(keys - m.schema.get("properties", {}).keys())):
@@ -103,8 +133,16 @@ def typed_shape(annotation: Any) -> Shape:
 
 @lru_cache(maxsize=2048)
 def _cached(annotation: Any) -> Shape:
-    if "pydantic" in sys.modules and _mentions_pydantic(annotation, set()):
-        return _PydanticShape(annotation)
+    if "pydantic" in sys.modules:
+        parts = list(_parts(annotation, []))
+        theirs = [part for part in parts if _is_from_pydantic(part)]
+        if theirs and not any(map(_is_beyond_pydantic, parts)):
+            return _PydanticShape(annotation)
+        if not all(isinstance(part, type) for part in theirs):
+            raise TypeError(
+                "pydantic's constraints would be ignored beside a msgspec Struct or Meta, an attrs class or, "
+                "before Python 3.12, a TypedDict that is not from typing_extensions; use msgspec.Meta"
+            )
     try:
         return _MsgspecShape(annotation)
     except TypeError:
@@ -113,29 +151,85 @@ def _cached(annotation: Any) -> Shape:
         return _UnionShape(typing.get_args(annotation))
 
 
-def _mentions_pydantic(annotation: Any, seen: set[int]) -> bool:
-    if id(annotation) in seen:
-        return False
-    seen.add(id(annotation))
-    if hasattr(annotation, "__pydantic_validator__") or type(annotation).__module__.startswith("pydantic"):
+def _parts(annotation: Any, seen: list[object]) -> Iterator[Any]:
+    """`annotation` and all that it is made of, short of the insides of pydantic's own types."""
+    if any(annotation is other for other in seen):
+        return
+    seen.append(annotation)
+    yield annotation
+    if _is_from_pydantic(annotation) and typing.get_origin(annotation) is None:
+        return
+    inner = [*typing.get_args(annotation), typing.get_origin(annotation)]
+    if type(annotation).__name__ == "TypeAliasType":
+        inner.append(annotation.__value__)
+    elif isinstance(annotation, type) and (
+        is_typeddict(annotation) or any(hasattr(annotation, name) for name in _FIELD_LISTS)
+    ):
+        inner += get_type_hints(annotation, include_extras=True).values()
+    for part in inner:
+        yield from _parts(part, seen)
+
+
+def _is_from_pydantic(part: Any) -> bool:
+    """A model, a type such as `HttpUrl`, or a constraint that only pydantic would apply."""
+    return (
+        hasattr(part, "__pydantic_validator__")
+        or hasattr(part, "__get_pydantic_core_schema__")
+        or type(part).__module__.startswith(("pydantic", "annotated_types"))
+    )
+
+
+def _is_beyond_pydantic(part: Any) -> bool:
+    if isinstance(part, type) and (issubclass(part, msgspec.Struct) or hasattr(part, "__attrs_attrs__")):
         return True
-    parts = typing.get_args(annotation)
-    if isinstance(annotation, type) and (dataclasses.is_dataclass(annotation) or is_typeddict(annotation)):
-        parts = tuple(typing.get_type_hints(annotation, include_extras=True).values())
-    return any(_mentions_pydantic(part, seen) for part in parts)
+    return isinstance(part, msgspec.Meta) or (sys.version_info < (3, 12) and typing.is_typeddict(part))
 
 
-def _hoist_root(schema: dict[str, Any]) -> dict[str, Any]:
-    """Providers want the object at the top, not a `$ref` to it."""
-    if "$ref" not in schema:
-        return schema
-    reference, definitions = schema.pop("$ref"), schema.pop("$defs")
-    name = reference.rpartition("/")[2]
-    root: dict[str, Any] = {**definitions[name], **schema}
-    if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
-        del definitions[name]
-    return {**root, "$defs": definitions} if definitions else root
+def _schema_from_pydantic(model: type) -> Schema:
+    """For a pydantic type inside one that only msgspec reads. The `$id` keeps its `$defs` its own."""
+    if not _is_from_pydantic(model):
+        raise NotImplementedError
+    return {"$id": f"urn:{id(model)}", **_cached(model).schema}
 
 
-def _json_path(steps: tuple[int | str, ...]) -> str:
-    return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step:.100}" for step in steps)
+def _build_with_pydantic(model: type, value: Any) -> object:
+    try:
+        return _cached(model).validate(msgspec.json.encode(value), value)
+    except Mismatch as mismatch:
+        raise ValueError(
+            "; ".join(f"{issue.path[1:]} {issue.detail}".lstrip(". ") for issue in mismatch.issues)
+        ) from None
+
+
+def _path(value: object, steps: tuple[int | str, ...], fault: str) -> str:
+    """pydantic's steps, less those that name a union's member or a validator."""
+    kept: list[int | str] = []
+    for position, step in enumerate(steps, 1):
+        if is_object(value) and step in value:
+            value = value[str(step)]
+        elif is_list(value) and isinstance(step, int) and step < len(value):
+            value = value[step]
+        elif not (fault == "missing" and position == len(steps)):
+            continue
+        kept.append(step)
+    return json_path(kept)
+
+
+def _unquoted(message: str, value: object) -> str:
+    """A validator's own message, without the strings and numbers of `value` that it repeats."""
+    message = message[:10_000]
+    found: set[str] = set()
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if is_object(item) or is_list(item):
+            pending += item.values() if is_object(item) else item
+        elif type(item) in (str, int, float):
+            found.update(
+                text for text in (str(item), repr(item).strip("'\"")) if text and text[:200] in message
+            )
+    for text in sorted(found, key=len, reverse=True):
+        # A long value may have been cut, by the validator or above.
+        shown = re.escape(text) + r"(?!\w)" if len(text) <= 200 else re.escape(text[:200]) + "(?s:.*)"
+        message = re.sub(rf"(?<!\w){shown}", "…", message)
+    return message[:300]

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from vernllm._values.schema_tree import Schema, map_children, references, target_of, types_of
+from vernllm._values.schema_tree import Schema, map_children, references, target_of, types_of, without
 
 MAX_COPIED_BYTES = 1_000_000
 
@@ -26,10 +26,6 @@ def described(node: Schema, dropped: Schema) -> Schema:
         for keyword, value in dropped.items()
     )
     return {**node, "description": f"{node.get('description', '')} ({notes})".lstrip()}
-
-
-def without(node: Schema, *keywords: str) -> Schema:
-    return {keyword: value for keyword, value in node.items() if keyword not in keywords}
 
 
 def any_of(choices: Iterable[Any]) -> Any:

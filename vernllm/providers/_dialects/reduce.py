@@ -3,6 +3,7 @@
 from typing import Any
 
 from vernllm._values.schema_tree import (
+    ANNOTATIONS,
     JSON_TYPES,
     Schema,
     children,
@@ -10,6 +11,7 @@ from vernllm._values.schema_tree import (
     references,
     target_of,
     types_of,
+    without,
 )
 from vernllm.providers._dialects.combine import (
     UNIONS,
@@ -19,12 +21,11 @@ from vernllm.providers._dialects.combine import (
     as_mapping,
     described,
     is_open,
-    without,
 )
 from vernllm.providers._dialects.rules import COMMON_KEYWORDS, UNSPOKEN_KEYWORDS, Dialect
 
 _STRUCTURE = frozenset({"properties", "required", "items", "prefixItems", "allOf", *UNIONS})
-_ANNOTATIONS = frozenset({"title", "description", "default", "examples", "deprecated", *UNSPOKEN_KEYWORDS})
+_ANNOTATIONS = ANNOTATIONS | UNSPOKEN_KEYWORDS
 _CONDITIONS = frozenset({"then", "else", "dependentSchemas"})
 _TYPE_HINTS = {
     "properties": "object", "additionalProperties": "object", "items": "array", "prefixItems": "array",

@@ -43,8 +43,8 @@ UNSPOKEN_KEYWORDS = frozenset({"$defs", "$comment", "discriminator", "readOnly",
 _STRICT_FORMATS = frozenset(
     {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 )
-# Lookaround, backreferences, and Python's own syntax, which no provider's engine reads.
-_NOT_REGULAR = r"\(\?(?!:)|\\[1-9kAZ]"
+# Lookaround, backreferences, named groups, Unicode classes and Python's own anchors.
+_NOT_REGULAR = r"\(\?(?!:)|\\[1-9kpPAZ]|\\u\{"
 
 # String lengths are left out: OpenAI takes them, but compatible servers may not.
 OPENAI_STRICT = Dialect(

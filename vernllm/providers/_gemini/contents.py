@@ -12,7 +12,7 @@ from vernllm.providers._replay import pieces
 # Gemini 3 rejects a step whose first call has no signature, and takes this for one that it did not make.
 _UNSIGNED = "skip_thought_signature_validator"
 
-_IMAGE_TYPES = {"png": "image/png", "jpg": "image/jpeg", "jpeg": "image/jpeg", "gif": "image/gif", "webp": "image/webp"}  # fmt: skip
+_IMAGE_TYPES = {"jpg": "image/jpeg", **{kind: f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp")}}
 
 
 class Kept(msgspec.Struct, omit_defaults=True, gc=False):
