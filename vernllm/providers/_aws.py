@@ -94,7 +94,8 @@ class SigV4(Auth):
                 "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or pass credentials= to the provider",
             )
         keys = _Keys(frozen.access_key, frozen.secret_key, frozen.token, time.time())
-        expiring = hasattr(credentials, "refresh_needed") and credentials.refresh_needed(2 * _REUSE_SECONDS)
+        refresh_needed = getattr(credentials, "refresh_needed", None)
+        expiring = refresh_needed is not None and refresh_needed(2 * _REUSE_SECONDS)
         self._keys = None if expiring else keys
         return self._sign(request, keys)
 

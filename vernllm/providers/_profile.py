@@ -77,7 +77,12 @@ def effort_of(prompt: Prompt) -> Effort | None:
     """The effort asked for, else the lowest tier that covers the budget asked for."""
     if prompt.reasoning_effort is not None or (budget := prompt.budget_tokens) is None:
         return prompt.reasoning_effort
-    return "none" if budget == 0 else next((tier for tier, size in BUDGETS.items() if budget <= size), "high")
+    if budget == 0:
+        return "none"
+    for tier, size in BUDGETS.items():
+        if budget <= size:
+            return tier
+    return "high"
 
 
 def budget_of(prompt: Prompt) -> int | None:

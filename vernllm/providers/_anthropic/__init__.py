@@ -41,6 +41,7 @@ class Anthropic(Provider):
         if base_url is None:
             base_url = from_environment("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
         super().__init__(model, base_url=base_url, auth=None if key is None else KeyAuth(key), **options)
+        # The next version, 2026-10-21, rejects temperature and top_p on every model.
         self.headers.setdefault("anthropic-version", "2023-06-01")
         self._url = self.url("/v1/messages")
 
@@ -48,11 +49,9 @@ class Anthropic(Provider):
         """Builds a Messages request."""
         profile = self.profile(prompt.model)
         prompt = carried(prompt, profile)
-        thinking = thinking_for(prompt, profile, self.service, prompt.extra_body or ())
-        headers = None
-        if thinking.needs_binding_beta and BINDING_BETA not in (
-            betas := self.headers.get("anthropic-beta", "")
-        ):
+        thinking = thinking_for(prompt, profile, self.service, "thinking" not in (prompt.extra_body or ()))
+        headers, betas = None, self.headers.get("anthropic-beta", "")
+        if thinking.needs_binding_beta and BINDING_BETA not in betas:
             headers = {"anthropic-beta": f"{betas},{BINDING_BETA}".lstrip(",")}
         return http_request(self._url, request_body(prompt, thinking, self.service), prompt, headers)
 

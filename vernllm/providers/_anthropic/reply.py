@@ -52,10 +52,12 @@ class _Message(Struct, gc=False):
 
 
 class _Delta(Struct, gc=False):
-    type: str = ""
-    text: str = ""
-    partial_json: str = ""
-    thinking: str = ""
+    """Gateways may leave an empty field out, and may send null for those of other types."""
+
+    type: str | None = None
+    text: str | None = ""
+    partial_json: str | None = ""
+    thinking: str | None = None
     signature: str | None = None
     stop_reason: str | None = None
     stop_details: _StopDetails | None = None
@@ -87,7 +89,7 @@ def read_body(body: bytes, reply: Reply) -> None:
         payload: Any = msgspec.json.decode(body)
         if payload.get("type") == "error":
             raise failure(payload)
-        raise ValueError("the message has no content")
+        raise msgspec.ValidationError("the message has no content")
     _stop(reply, message.stop_reason, message.stop_details)
 
 
@@ -117,7 +119,7 @@ def _keep_if_thinking(reply: Reply, block: _Block, thought: str) -> None:
 
 def _text(value: object) -> str:
     if value is not None and not isinstance(value, str):
-        raise TypeError(f"a content block has a {type(value).__name__} in place of a string")
+        raise msgspec.ValidationError(f"a content block has a {type(value).__name__} in place of a string")
     return value or ""
 
 
@@ -166,7 +168,7 @@ class EventReader:
             raise
         kind, delta = event.type, event.delta
         if kind == "content_block_delta" and delta is not None:
-            if delta.type == "text_delta":
+            if delta.type == "text_delta" and delta.text is not None:
                 self._reply.add_text(delta.text)
             else:
                 self._extend(event.index, delta)
@@ -186,12 +188,12 @@ class EventReader:
         elif kind == "error" or event.error:
             raise failure(msgspec.json.decode(data))
         elif kind in _EVENTS_READ:
-            raise ValueError(f"a {kind} event is empty")
+            raise msgspec.ValidationError(f"a {kind} event is empty")
 
     def _begin(self, message: _Message) -> None:
         reply = self._reply
         if reply.text or reply.calls or reply.reasoning:
-            raise ValueError("a second message began inside the first")
+            raise msgspec.ValidationError("a second message began inside the first")
         self._message = message
         self._add_counts(message.usage)
         _read_message(message, reply)
@@ -217,21 +219,21 @@ class EventReader:
 
     def _extend(self, index: int, delta: _Delta) -> None:
         block = self._open.get(index)
-        if delta.type == "input_json_delta":
+        if delta.type == "input_json_delta" and delta.partial_json is not None:
             if block is None or block.start.type in ("text", "thinking"):
-                raise ValueError("tool input came without its call")
+                raise msgspec.ValidationError("tool input came without its call")
             if delta.partial_json and block.start.type == "tool_use":
                 block.has_input = True
                 self._reply.add_call_fragment(block, None, None, delta.partial_json)
-        elif delta.type == "thinking_delta":
+        elif delta.type == "thinking_delta" and delta.thinking:
             self._reply.add_reasoning(delta.thinking)
             if block is not None:
                 block.thoughts.append(delta.thinking)
         elif delta.type == "signature_delta":
             if block is not None and delta.signature:
                 block.start.signature = delta.signature
-        elif not delta.type:
-            raise ValueError("a delta has no type")
+        elif delta.type in (None, "", "text_delta", "input_json_delta"):
+            raise msgspec.ValidationError("a delta lacks its type or its content")
 
     def _close(self, index: int) -> None:
         if (block := self._open.pop(index, None)) is None:

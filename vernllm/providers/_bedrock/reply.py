@@ -107,7 +107,7 @@ def read_body(body: bytes, reply: Reply) -> None:
         payload: Any = msgspec.json.decode(body)
         if any(map(payload.get, ("message", "Message", "error"))):
             raise failure(payload, kind=str(payload.get("__type", "")).rpartition("#")[2])
-        raise ValueError("the response has no message")
+        raise msgspec.ValidationError("the response has no message")
     for block in blocks or ():
         _read_block(block, reply)
     stop(reply, response.stop_reason)
@@ -185,11 +185,11 @@ class FrameReader(EventStreamDecoder):
         elif kind in ("messageStop", "metadata"):
             self._read_ending(kind == "messageStop", _decode_response(payload))
         elif kind is None:
-            raise ValueError("a frame has no event type")
+            raise msgspec.ValidationError("a frame has no event type")
         elif kind.endswith("Exception"):
             raise _frame_failure(headers, payload)
         elif kind == "messageStart" and (reply.text or reply.calls) and reply.finish is None:
-            raise ValueError("a second message began inside the first")
+            raise msgspec.ValidationError("a second message began inside the first")
 
     def _start(self, edge: _EdgeEvent) -> None:
         if edge.start is not None and (use := edge.start.tool_use) is not None:
@@ -210,7 +210,7 @@ class FrameReader(EventStreamDecoder):
             self._reply.add_text(delta.text)
         if delta.tool_use is not None:
             if (call := self._calls.get(index)) is None:
-                raise ValueError("tool input came without its call")
+                raise msgspec.ValidationError("tool input came without its call")
             if delta.tool_use.input and call.start.type != _RUN_BY_PROVIDER:
                 call.has_input = True
                 self._reply.add_call_fragment(call, None, None, delta.tool_use.input)

@@ -46,7 +46,7 @@ def request_body(prompt: Prompt, profile: Profile, service: str) -> dict[str, An
 
 def _text_format(shape: Shape) -> dict[str, Any]:
     schema = to_json(shape.derive(anthropic_output).schema, "the schema").decode()
-    return {"type": "json_schema", "structure": {"jsonSchema": {"name": shape.name, "schema": schema}}}
+    return {"type": "json_schema", "structure": {"jsonSchema": {"name": "response", "schema": schema}}}
 
 
 def _tool_spec(tool: Tool, schema: object) -> Raw:
@@ -74,7 +74,8 @@ def _add_tools(body: dict[str, Any], prompt: Prompt, profile: Profile, family: F
                 body[_OWN_FIELDS] = {"tool_choice": {"type": "none"}}
         return
     encode = _encoded_tool if family.sees_definitions else _inlined_tool
-    config = body["toolConfig"] = {"tools": [tool.derive(encode) for tool in prompt.tools]}
+    config: dict[str, Any] = {"tools": [tool.derive(encode) for tool in prompt.tools]}
+    body["toolConfig"] = config
     choice = prompt.tool_choice
     if choice == "none" or prompt.parallel_tool_calls is False:
         if not is_claude:
@@ -88,7 +89,7 @@ def _add_tools(body: dict[str, Any], prompt: Prompt, profile: Profile, family: F
 def _withdrawn_tools(prompt: Prompt) -> list[object]:
     """Stand-ins for the tools called earlier: Converse rejects such a history when it has no tools."""
     names = {call.name: None for turn in prompt.turns if type(turn) is AssistantTurn for call in turn.calls}
-    fields = {
+    fields: dict[str, Any] = {
         "description": "No longer available. Do not call it.",
         "inputSchema": {"json": {"type": "object", "properties": {}}},
     }
@@ -96,9 +97,11 @@ def _withdrawn_tools(prompt: Prompt) -> list[object]:
 
 
 def _add_thinking(body: dict[str, Any], prompt: Prompt, profile: Profile, service: str) -> None:
-    extra = (prompt.extra_body or {}).get(_OWN_FIELDS)
-    overridden = set(cast("Mapping[str, Any]", extra)) if isinstance(extra, Mapping) else set[str]()
-    thinking = thinking_for(prompt, profile, service, overridden)
+    given = (prompt.extra_body or {}).get(_OWN_FIELDS)
+    extra = cast("Mapping[str, object]", given if isinstance(given, Mapping) else {})
+    # The caller's list of betas replaces ours.
+    may_unbind = "thinking" not in extra and BINDING_BETA in str(extra.get("anthropic_beta", BINDING_BETA))
+    thinking = thinking_for(prompt, profile, service, may_unbind)
     body["inferenceConfig"]["maxTokens"] = thinking.max_tokens
     if thinking.config is not None:
         fields = body.setdefault(_OWN_FIELDS, {})

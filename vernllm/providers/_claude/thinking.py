@@ -1,6 +1,5 @@
 """Claude's thinking controls, and the output limit that has to hold the thinking."""
 
-from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct
@@ -39,8 +38,8 @@ def output_limit(prompt: Prompt, profile: Profile) -> int:
     return min(limit, profile.max_output_tokens or limit)
 
 
-def thinking_for(prompt: Prompt, profile: Profile, service: str, overridden: Collection[str]) -> Thinking:
-    """`overridden` names the fields that the caller sets through `extra_body`."""
+def thinking_for(prompt: Prompt, profile: Profile, service: str, may_unbind: bool) -> Thinking:
+    """`may_unbind` is false when the caller's `extra_body` would clash with the `block_binding` setting."""
     limit = output_limit(prompt, profile)
     effort = effort_of(prompt)
     if profile.reasoning == "none":
@@ -56,7 +55,7 @@ def thinking_for(prompt: Prompt, profile: Profile, service: str, overridden: Col
             return Thinking(limit, {"type": profile.reasoning_off})
         _check_unforced(prompt, profile)
         effort = _level(effort, prompt, profile)
-    if profile.binds_reasoning and "thinking" not in overridden and _has_own_state(prompt.turns, service):
+    if profile.binds_reasoning and may_unbind and _has_own_state(prompt.turns, service):
         # Otherwise a changed system prompt, tool list or earlier turn would fail the request.
         binding = {"prefix_mismatch_behavior": "drop_block"}
         return Thinking(limit, {"type": "adaptive", "block_binding": binding}, effort)
