@@ -1,4 +1,6 @@
-"""Test doubles."""
+"""A clock that never waits."""
+
+import threading
 
 from vernllm._values.clock import Clock
 
@@ -15,6 +17,7 @@ class FakeClock(Clock):
         self.waits: list[float] = []
         self.jitter: float = jitter
         self._now = 0.0
+        self._lock = threading.Lock()
 
     def now(self) -> float:
         """Seconds since the clock was made."""
@@ -32,4 +35,5 @@ class FakeClock(Clock):
 
     def advance(self, seconds: float) -> None:
         """Lets time pass."""
-        self._now += seconds
+        with self._lock:
+            self._now += seconds
