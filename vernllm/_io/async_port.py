@@ -9,9 +9,9 @@ import math
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from vernllm._io.asyncio_connection import AsyncioConnection
-from vernllm._io.connection import Connection, Destination
+from vernllm._io.asyncio_wire import AsyncioWire
 from vernllm._io.port import OutOfTime, Port, Waiter
+from vernllm._io.wire import Wire
 
 T = TypeVar("T")
 
@@ -48,8 +48,8 @@ class AsyncPort(Port):
     def waiter(self) -> Waiter:
         return _TaskWaiter()
 
-    def connection(self, destination: Destination) -> Connection:
-        return AsyncioConnection(destination)
+    def wire(self) -> Wire:
+        return AsyncioWire()
 
     def loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.get_running_loop()

@@ -10,14 +10,13 @@ from vernllm._values.errors import LLMError
 
 
 def tls_context() -> ssl.SSLContext:
-    """Trusts what httpx would: `SSL_CERT_FILE`, else `SSL_CERT_DIR`, else certifi's bundle."""
+    """Trusts `SSL_CERT_FILE`, else `SSL_CERT_DIR`, else the system's authorities and certifi's."""
     file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
-    if not (file or folder):
-        import certifi
-
-        file = certifi.where()
     try:
-        context = ssl.create_default_context(cafile=file or None, capath=None if file else folder)
+        if file or folder:
+            context = ssl.create_default_context(cafile=file or None, capath=None if file else folder)
+        else:
+            context = httpcore.default_ssl_context()
     except OSError as error:
         raise LLMError(
             "invalid_request", f"cannot load certificates from {file or folder}: {error}"

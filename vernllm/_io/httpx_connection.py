@@ -9,8 +9,9 @@ from typing import cast
 import httpcore
 import httpx
 
-from vernllm._io.connection import Limits, RawHeaders
+from vernllm._io.connection import RawHeaders
 from vernllm._io.port import Port
+from vernllm._io.wire import Limits
 from vernllm._values.errors import invalid
 
 
@@ -73,7 +74,7 @@ class HttpxConnection:
                     piece = await self._port.resolve(anext(self._pieces, None), left)
         return piece or b""
 
-    async def finish(self, whole: bool) -> bool:
+    async def finish(self) -> bool:
         if self._response is not None:
             with contextlib.suppress(Exception):
                 if self._port.is_async:
@@ -81,9 +82,3 @@ class HttpxConnection:
                 else:
                     self._response.close()
         return False
-
-    def is_stale(self) -> bool:
-        return True
-
-    def close(self, *, inherited: bool = False) -> None:
-        pass

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import re
 import ssl
 from collections.abc import AsyncGenerator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import httpcore
 
 from vernllm._io import environment
-from vernllm._io.connection import Connection, Destination, Limits
+from vernllm._io.connection import Connection, Destination, HttpcoreParser, ParserKind, authority
 from vernllm._io.fork import ForkSafe
 from vernllm._io.pool import Pool
 from vernllm._io.port import Port
 from vernllm._io.response import Response
-from vernllm._values.errors import invalid
+from vernllm._io.wire import Limits
+from vernllm._values.errors import invalid, missing_extra
 
 if TYPE_CHECKING:
     import httpx
+
+_PRINTABLE = re.compile("[!-~]+")
 
 
 class _Address(NamedTuple):
@@ -31,11 +35,11 @@ class _Address(NamedTuple):
 def _address(text: str) -> _Address:
     try:
         url = httpcore.URL(text)
-        if url.scheme not in (b"http", b"https") or not url.host:
+        if url.scheme not in (b"http", b"https") or not url.host or not _PRINTABLE.fullmatch(text):
             raise ValueError
     except (ValueError, TypeError):
         raise invalid("the provider built a URL that is not an ASCII http(s) URL") from None
-    host = (b"[%b]" % url.host if b":" in url.host else url.host) + (b":%d" % url.port if url.port else b"")
+    host = authority(url.host, url.port)
     return _Address(url, host, url.scheme + host)
 
 
@@ -47,14 +51,29 @@ async def _close_with_loop(pool: Pool) -> AsyncGenerator[None]:
         pool.close()
 
 
+def _parser_kind(name: str) -> ParserKind:
+    if name == "httpcore":
+        return HttpcoreParser
+    if name != "httptools":
+        raise invalid(f"http_parser must be 'httpcore' or 'httptools'; got {name!r}")
+    try:
+        from vernllm._io.httptools_parser import HttptoolsParser
+    except ImportError as error:
+        raise missing_extra("httptools", "http_parser='httptools'") from error
+    return HttptoolsParser
+
+
 class Network(ForkSafe):
-    def __init__(self, port: Port, max_connections: int, max_response_bytes: float) -> None:
+    def __init__(
+        self, port: Port, max_connections: int, max_response_bytes: float, parser: str = "httpcore"
+    ) -> None:
         super().__init__()
+        self._pools: dict[tuple[Any, bytes], tuple[Pool, AsyncGenerator[None] | None]] = {}
+        self._parser_kind = _parser_kind(parser)
         self._port = port
         self._max_connections = max_connections
         self._max_response_bytes = max_response_bytes
         self._tls: ssl.SSLContext | None = None
-        self._pools: dict[tuple[Any, bytes], tuple[Pool, AsyncGenerator[None] | None]] = {}
 
     async def send(
         self,
@@ -74,12 +93,13 @@ class Network(ForkSafe):
         if transport is None:
             found = self._pools.get((self._port.loop(), address.origin))
             pool = found[0] if found and not found[0].closed else await self._new_pool(address, limits)
-            connection = await pool.take(limits)
+            connection = pooled = await pool.take(limits)
+            response = Response(pooled, partial(pool.give_back, pooled), self._max_response_bytes)
         else:
             from vernllm._io.httpx_connection import HttpxConnection
 
-            pool, connection = None, HttpxConnection(transport, self._port)
-        response = Response(connection, pool, self._max_response_bytes)
+            connection = HttpxConnection(transport, self._port)
+            response = Response(connection, connection.finish, self._max_response_bytes)
         try:
             response.begin(*await connection.send(address.url, raw, body, limits))
         except BaseException:
@@ -108,7 +128,7 @@ class Network(ForkSafe):
             }
             if (found := self._pools.get((loop, address.origin))) is not None:
                 return found[0]
-            pool = Pool(self._port, self._destination(origin), self._max_connections)
+            pool = Pool(self._port, self._destination(origin), self._max_connections, self._parser_kind)
             closer = _close_with_loop(pool) if loop else None
             self._pools[loop, address.origin] = pool, closer
         if closer is not None:

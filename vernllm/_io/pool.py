@@ -9,25 +9,27 @@ from collections import OrderedDict, deque
 
 import httpcore
 
-from vernllm._io.connection import Connection, Destination, Limits
+from vernllm._io.connection import Destination, ParserKind, SocketConnection
 from vernllm._io.fork import ForkSafe
 from vernllm._io.port import Port, Waiter
+from vernllm._io.wire import Limits
 
 _IDLE_SECONDS = 30.0
 
 
 class Pool(ForkSafe):
-    def __init__(self, port: Port, destination: Destination, size: int) -> None:
+    def __init__(self, port: Port, destination: Destination, size: int, parser_kind: ParserKind) -> None:
         super().__init__()
         self.closed = False
         self._port = port
         self._destination = destination
+        self._parser_kind = parser_kind
         self._free = size
-        self._idle: deque[tuple[float, Connection]] = deque()
+        self._idle: deque[tuple[float, SocketConnection]] = deque()
         self._queue: OrderedDict[Waiter, None] = OrderedDict()
         self._inherited = False
 
-    async def take(self, limits: Limits) -> Connection:
+    async def take(self, limits: Limits) -> SocketConnection:
         with self._lock:
             if self._free:
                 self._free -= 1
@@ -47,29 +49,29 @@ class Pool(ForkSafe):
         with self._lock:
             return self._warmest()
 
-    def _warmest(self) -> Connection:
+    def _warmest(self) -> SocketConnection:
         idle, oldest_allowed = self._idle, time.monotonic() - _IDLE_SECONDS
         while idle and idle[0][0] < oldest_allowed:
-            idle.popleft()[1].close()
+            idle.popleft()[1].wire.close()
         while idle:
             connection = idle.pop()[1]
-            if not connection.is_stale():
+            if not connection.wire.is_stale():
                 return connection
-            connection.close()
-        return self._port.connection(self._destination)
+            connection.wire.close()
+        return SocketConnection(self._port.wire(), self._destination, self._parser_kind)
 
-    async def give_back(self, connection: Connection, whole: bool) -> None:
+    async def give_back(self, connection: SocketConnection) -> None:
         if self._inherited:
-            return connection.close(inherited=True)
+            return connection.wire.close(inherited=True)
         reusable = False
         try:
-            reusable = await connection.finish(whole)
+            reusable = await connection.finish()
         finally:
             with self._lock:
                 if reusable and not self.closed:
                     self._idle.append((time.monotonic(), connection))
                 else:
-                    connection.close()
+                    connection.wire.close()
                 self._pass_slot_on()
         return None
 
@@ -84,7 +86,7 @@ class Pool(ForkSafe):
         with self._lock:
             self.closed = True
             while self._idle:
-                self._idle.pop()[1].close(inherited=self._inherited)
+                self._idle.pop()[1].wire.close(inherited=self._inherited)
 
     def _after_fork(self) -> None:
         super()._after_fork()

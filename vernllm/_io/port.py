@@ -11,9 +11,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from vernllm._io.blocking_connection import BlockingConnection
-from vernllm._io.connection import Connection, Destination
+from vernllm._io.blocking_wire import BlockingWire
 from vernllm._io.fork import ForkSafe
+from vernllm._io.wire import Wire
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -45,7 +45,7 @@ class Port(ForkSafe, ABC):
     def waiter(self) -> Waiter: ...
 
     @abstractmethod
-    def connection(self, destination: Destination) -> Connection: ...
+    def wire(self) -> Wire: ...
 
     @abstractmethod
     def loop(self) -> Any:
@@ -109,8 +109,8 @@ class SyncPort(Port):
     def waiter(self) -> Waiter:
         return _ThreadWaiter()
 
-    def connection(self, destination: Destination) -> Connection:
-        return BlockingConnection(destination)
+    def wire(self) -> Wire:
+        return BlockingWire()
 
     def loop(self) -> None:
         return None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Awaitable, Callable
 
 from vernllm._io.connection import Connection, RawHeaders
-from vernllm._io.pool import Pool
 from vernllm._values.errors import LLMError
 
 _INFLATE_STEP = 256 * 1024
@@ -18,21 +18,19 @@ class Response:
         "_connection",
         "_inflater",
         "_limit",
-        "_pool",
         "_size",
-        "_whole",
+        "close",
         "headers",
         "status",
     )
 
-    def __init__(self, connection: Connection, pool: Pool | None, limit: float) -> None:
+    def __init__(self, connection: Connection, close: Callable[[], Awaitable[object]], limit: float) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}
         self._connection = connection
-        self._pool = pool
+        self.close = close
         self._limit = limit
         self._size = 0
-        self._whole = False
         self._inflater: zlib._Decompress | None = None  # pyright: ignore[reportPrivateUsage]
         self._compressed = b""
 
@@ -57,7 +55,6 @@ class Response:
         self._size += len(piece)
         if self._size > self._limit:
             raise self._too_large()
-        self._whole = not piece
         return piece
 
     async def read_all(self) -> bytes:
@@ -93,9 +90,3 @@ class Response:
         return LLMError(
             "response_too_large", f"the reply is larger than max_response_bytes ({self._limit:,})"
         )
-
-    async def close(self) -> None:
-        if self._pool is None:
-            await self._connection.finish(self._whole)
-        else:
-            await self._pool.give_back(self._connection, self._whole)

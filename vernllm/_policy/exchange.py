@@ -8,9 +8,9 @@ from functools import partial
 
 import msgspec
 
-from vernllm._io.connection import NETWORK_FAILURES, TIMEOUTS, Limits
 from vernllm._io.port import OutOfTime
 from vernllm._io.response import Response
+from vernllm._io.wire import NETWORK_FAILURES, TIMEOUTS, Limits
 from vernllm._policy.call import Call
 from vernllm._policy.redaction import secrets_in
 from vernllm._policy.route import Leg

@@ -1,4 +1,4 @@
-"""httpcore over a plain asyncio transport, which costs far less than its default of anyio."""
+"""A socket on a plain asyncio transport, which costs far less than httpcore's default of anyio."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ import select
 import ssl
 import time
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import httpcore
 
-from vernllm._io.connection import Destination, Limits, RawHeaders, packets
+from vernllm._io.wire import Limits, packets
 
 _PAUSE_ABOVE = 256 * 1024
 
@@ -50,41 +49,39 @@ class _Inbox(asyncio.Protocol):
             self.reader.set_result(None)
 
 
-class AsyncioWire(httpcore.AsyncNetworkBackend, httpcore.AsyncNetworkStream):
-    """One socket. httpcore's own timeouts are ignored in favour of `limits`."""
-
+class AsyncioWire(httpcore.AsyncNetworkStream):
     limits: Limits
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._inbox = _Inbox()
-        self._unsent: list[bytes] = []
+        self.unsent: list[bytes] = []
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
 
-    async def connect_tcp(self, host: str, port: int, *args: Any, **kwargs: Any) -> Self:
-        inbox = self._inbox = _Inbox()
-        async with asyncio.timeout(self.limits.left_to_connect()):
-            inbox.transport, _ = await self._loop.create_connection(lambda: inbox, host, port)
-        return self
-
-    async def start_tls(
-        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
-    ) -> Self:
+    async def connect(self, host: str, port: int) -> None:
         inbox = self._inbox
         async with asyncio.timeout(self.limits.left_to_connect()):
-            inbox.transport = await self._loop.start_tls(
-                self._open(), inbox, ssl_context, server_hostname=server_hostname
-            )
-        return self
+            inbox.transport, _ = await self._loop.create_connection(lambda: inbox, host, port)
+
+    async def secure(self, tls: ssl.SSLContext, host: str) -> None:
+        inbox = self._inbox
+        async with asyncio.timeout(self.limits.left_to_connect()):
+            inbox.transport = await self._loop.start_tls(self._open(), inbox, tls, server_hostname=host)
+
+    def http(self, origin: httpcore.Origin) -> httpcore.AsyncHTTP11Connection:
+        return _ExclusiveConnection(origin, self)
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        self._unsent.append(buffer)
+        self.unsent.append(buffer)
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        return await self.receive()
+
+    async def receive(self) -> bytes:
         inbox, transport = self._inbox, self._open()
-        if self._unsent:
-            for packet in packets(self._unsent):
+        if self.unsent:
+            for packet in packets(self.unsent):
                 transport.write(packet)
         left = self.limits.left()
         while not inbox.pieces:
@@ -120,7 +117,9 @@ class AsyncioWire(httpcore.AsyncNetworkBackend, httpcore.AsyncNetworkStream):
             raise httpcore.ReadError("the connection is closed")
         return self._inbox.transport
 
-    def close(self) -> None:
+    def close(self, *, inherited: bool = False) -> None:
+        if inherited:
+            return  # A child shares its parent's epoll set: closing the transport would deafen the parent.
         transport, self._inbox.transport = self._inbox.transport, None
         if self._alarm is not None:
             self._alarm.cancel()
@@ -131,10 +130,8 @@ class AsyncioWire(httpcore.AsyncNetworkBackend, httpcore.AsyncNetworkStream):
     async def aclose(self) -> None:
         self.close()
 
-    def get_extra_info(self, info: str) -> Any:
+    def is_stale(self) -> bool:
         inbox, transport = self._inbox, self._inbox.transport
-        if info != "is_readable":
-            return transport and transport.get_extra_info(info)
         if transport is None or inbox.ended or inbox.pieces or transport.is_closing():
             return True
         # The loop may not have run since the server hung up, so ask the socket itself.
@@ -157,57 +154,3 @@ class _ExclusiveConnection(httpcore.AsyncHTTP11Connection):
     def __init__(self, origin: httpcore.Origin, wire: AsyncioWire) -> None:
         super().__init__(origin, wire)
         self._state_lock = cast("Any", contextlib.nullcontext())
-
-
-class AsyncioConnection:
-    def __init__(self, destination: Destination) -> None:
-        self._destination = destination
-        self._wire = AsyncioWire()
-        self._http: httpcore.AsyncHTTP11Connection | httpcore.AsyncConnectionPool | None = None
-        self._response: httpcore.Response | None = None
-        self._pieces: AsyncIterator[bytes]
-
-    async def _connect(self) -> httpcore.AsyncHTTP11Connection | httpcore.AsyncConnectionPool:
-        origin, tls, proxy = self._destination
-        if proxy is not None:
-            return httpcore.AsyncConnectionPool(ssl_context=tls, proxy=proxy, network_backend=self._wire)
-        await self._wire.connect_tcp(origin.host.decode(), origin.port)
-        if tls is not None:
-            await self._wire.start_tls(tls, origin.host.decode())
-        return _ExclusiveConnection(origin, self._wire)
-
-    async def send(
-        self, url: httpcore.URL, headers: RawHeaders, body: bytes, limits: Limits
-    ) -> tuple[int, RawHeaders]:
-        self._wire.limits = limits
-        self._http = self._http or await self._connect()
-        request = httpcore.Request(b"POST", url, content=body)
-        request.headers = headers
-        response = self._response = await self._http.handle_async_request(request)
-        self._pieces = aiter(cast("AsyncIterable[bytes]", response.stream))
-        return response.status, response.headers
-
-    async def read(self) -> bytes:
-        return await anext(self._pieces, b"")
-
-    async def finish(self, whole: bool) -> bool:
-        response, self._response = self._response, None
-        if whole and response is not None:
-            await response.aclose()
-            return True
-        self.close()
-        if response is not None:
-            # Running httpcore's nested generators into the closed wire unwinds them all, here and now.
-            # Left alone, they would be finalised by tasks that outlive the call.
-            with contextlib.suppress(Exception):
-                async for _ in self._pieces:
-                    pass
-        return False
-
-    def is_stale(self) -> bool:
-        return bool(self._wire.get_extra_info("is_readable"))
-
-    def close(self, *, inherited: bool = False) -> None:
-        # A child shares its parent's epoll set: closing the transport would deafen the parent.
-        if not inherited:
-            self._wire.close()
