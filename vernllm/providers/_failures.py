@@ -51,17 +51,19 @@ _BY_LABEL: dict[str, ErrorCode] = {
 
 # The status that an error inside a 200 stands for.
 _LABELS_BY_STATUS = {
-    400: "invalid_request_error invalid_prompt invalid_argument failed_precondition validationexception",
+    400: "invalid_request_error invalid_argument failed_precondition validationexception badrequesterror "
+    "data_residency_mismatch unsupported_image_media_type empty_image_file failed_to_download_image",
     401: "authentication_error invalid_api_key unauthenticated",
     402: "billing_error",
     403: "permission_error permission_denied accessdeniedexception",
     404: "not_found_error model_not_found not_found resourcenotfoundexception",
     408: "modeltimeoutexception",
     413: "request_too_large",
-    429: "rate_limit_error rate_limit_exceeded too_many_requests resource_exhausted throttlingexception",
+    429: "rate_limit_error rate_limit_exceeded too_many_requests resource_exhausted throttlingexception "
+    "ratelimitreached",
     500: "api_error server_error internal internalserverexception",
     503: "unavailable serviceunavailableexception",
-    504: "timeout_error deadline_exceeded",
+    504: "timeout_error deadline_exceeded vector_store_timeout",
     529: "overloaded_error",
 }
 _STATUS_BY_LABEL = {label: status for status, labels in _LABELS_BY_STATUS.items() for label in labels.split()}
@@ -74,6 +76,7 @@ _OVERFLOW_PHRASES = (
     "input is too long",
     "input tokens exceeded",
     "maximum context length",
+    "maximum prompt length",
     "reduce the length of the messages",
     "exceeded max context length",
     "exceeds the available context size",
@@ -90,18 +93,14 @@ _WAIT_HEADERS = (
 
 def failure_from_response(status: int, headers: Mapping[str, str], body: bytes) -> LLMError:
     """Classifies a response that is not 2xx."""
+    kind, wait = headers.get("x-amzn-errortype", "").partition(":")[0], retry_after(headers)
     try:
-        payload = msgspec.json.decode(body)
+        error = failure(msgspec.json.decode(body), status=status, kind=kind, wait=wait)
     except (msgspec.DecodeError, ValueError, RecursionError):
-        payload = body.decode(errors="replace")
-    kind = headers.get("x-amzn-errortype", "").partition(":")[0]
-    error = failure(payload, status=status, kind=kind)
-    if (wait := retry_after(headers)) is not None:
-        error.retry_after = wait
-        if status == 402:  # A router's 402 that names a wait is temporary.
-            error = LLMError("provider_rate_limited", error.message, status=status, retry_after=wait)
-    if headers.get("x-should-retry") == "false":
-        error.retryable = False
+        error = failure(body.decode(errors="replace"), status=status, kind=kind, wait=wait)
+    advice = headers.get("x-should-retry")
+    if advice == "false" or (advice == "true" and error.code == "bad_request"):
+        error.retryable = advice == "true"
     return error
 
 
@@ -116,7 +115,9 @@ def raise_any_failure(body: bytes) -> None:
         raise failure(payload)
 
 
-def failure(payload: object, *, status: int | None = None, kind: str = "") -> LLMError:
+def failure(
+    payload: object, *, status: int | None = None, kind: str = "", wait: float | None = None
+) -> LLMError:
     """Classifies a parsed error object. Leave `status` out for one found inside a 200 or a stream."""
     payload = _unlisted(payload)
     outer = _object(payload)
@@ -133,15 +134,20 @@ def failure(payload: object, *, status: int | None = None, kind: str = "") -> LL
     status = status or _implied_status(labels)
     if 300 <= status < 400:
         heading += " (redirects are not followed)"
-    code = _code(status, labels, message.lower(), details)
+    code = _labelled_code(status, labels) or _code(status, message.lower(), fields, details, wait)
+    generated = fields.get("failed_generation")
     return LLMError(
-        code, f"{heading}: {message}" if message else heading, status=status, retry_after=_hint(details)
+        code,
+        f"{heading}: {message}" if message else heading,
+        status=status,
+        retry_after=_hint(details) if wait is None else wait,
+        raw_output=generated if isinstance(generated, str) else None,
     )
 
 
-def _unlisted(payload: object) -> object:
-    items = cast("list[object]", payload) if isinstance(payload, list) else None
-    return items[0] if items else cast("object", payload)
+def _unlisted(payload: Any) -> object:
+    items = cast("list[object]", payload)
+    return items[0] if isinstance(payload, list) and items else items
 
 
 def _object(value: object) -> dict[str, Any]:
@@ -161,15 +167,28 @@ def _implied_status(labels: list[str]) -> int:
             return int(label)
         if label in _STATUS_BY_LABEL:
             return _STATUS_BY_LABEL[label]
-    return 400 if any(label.startswith("invalid_") for label in labels) else 500
+    codes = {_BY_LABEL.get(label) for label in labels} - {None, "server_error"}
+    if codes & {"provider_quota_exhausted", "provider_rate_limited"}:
+        return 429
+    return 400 if codes or any(label.startswith(("invalid_", "image_")) for label in labels) else 500
 
 
-def _code(status: int, labels: list[str], message: str, details: list[dict[str, Any]]) -> ErrorCode:
+def _labelled_code(status: int, labels: list[str]) -> ErrorCode | None:
     for label in labels:
         code = _BY_LABEL.get(label)
         # Throttles also speak of too many tokens.
         if code and not (status == 429 and code == "context_length_exceeded"):
             return code
+    return None
+
+
+def _code(
+    status: int, message: str, fields: dict[str, Any], details: list[dict[str, Any]], wait: float | None
+) -> ErrorCode:
+    if status == 402 and wait is not None:  # A router's 402 that names a wait is temporary.
+        return "provider_rate_limited"
+    if status == 403 and "flagged_input" in _object(fields.get("metadata")):
+        return "content_filtered"
     if status == 429 and any("PerDay" in str(detail.get("violations")) for detail in details):
         return "provider_quota_exhausted"
     if status in _BY_STATUS:

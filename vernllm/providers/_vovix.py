@@ -195,6 +195,8 @@ def _settings(prompt: Prompt, profile: Profile) -> dict[str, Any]:
     ceiling = profile.max_output_tokens or _DEFAULT_MAX_TOKENS
     settings["maxTokens"] = limit = prompt.max_tokens or min(_DEFAULT_MAX_TOKENS + (budget or 0), ceiling)
     if budget is not None:
+        if prompt.budget_tokens is None:  # The highest effort's budget is as large as the ceiling.
+            budget = min(budget, ceiling - 1)
         if budget and not 1024 <= budget < limit:
             raise unsupported(
                 "budget_tokens", f"the budget must be at least 1024 and below max_tokens ({limit})"

@@ -58,10 +58,10 @@ def _part(block: Block, quirks: Quirks) -> dict[str, Any]:
 def _assistant(turn: AssistantTurn, quirks: Quirks, service: str) -> Message:
     text = turn.text if turn.text.strip() else None
     message: Message = {"role": "assistant", "content": text}
+    calls: list[dict[str, Any]] = []
     if turn.state is None:
-        calls = [_call(call) for call in turn.calls]
+        calls += map(_call, turn.calls)
     else:
-        calls = []
         for piece, kept in pieces(turn, service):
             if isinstance(piece, PastCall):
                 calls.append({**_call(piece), **_decode_fields(kept)} if kept else _call(piece))

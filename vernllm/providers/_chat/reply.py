@@ -127,7 +127,6 @@ class _MessageReader:
             self._reply.refusal = "".join(self._refusal)
         if self._reasoning is not None:
             self._reasoning.keep()
-            self._reasoning = None
 
     def _read_parts(self, parts: list[ContentPart]) -> None:
         for part in parts:
@@ -211,6 +210,10 @@ class _ChunkReader:
             elif choice.message is not None and not (reply.text or reply.calls):
                 self._message.read(choice.message, whole=True)
             if choice.finish_reason or choice.error:
+                if (
+                    reply.finish is None
+                ):  # The reply counts as whole from here, even if the connection breaks.
+                    self._message.end()
                 read_finish(choice.finish_reason, reply, choice.error)
 
     def end(self) -> None:

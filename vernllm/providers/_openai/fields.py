@@ -55,7 +55,7 @@ class _Priced(Struct, gc=False):
         if self.cost is None:
             ticks = dollars(self.cost_in_usd_ticks)
             return ticks / _TICKS_A_DOLLAR if ticks else None  # Resellers leave it at zero.
-        cost = dollars(_member(self.cost, "total_cost") if type(self.cost) is dict else self.cost)
+        cost = dollars(_member(self.cost, "total_cost", self.cost))
         if cost is None or self.is_byok is not True:
             return cost
         # With the customer's own key, a router's figure is only its fee.
@@ -63,8 +63,8 @@ class _Priced(Struct, gc=False):
         return None if upstream is None else cost + upstream
 
 
-def _member(value: object, name: str) -> object:
-    return cast("dict[str, object]", value).get(name) if isinstance(value, dict) else None
+def _member(value: object, name: str, otherwise: object = None) -> object:
+    return cast("dict[str, object]", value).get(name) if isinstance(value, dict) else otherwise
 
 
 class ChatUsage(_Priced, gc=False):

@@ -11,7 +11,7 @@ from vernllm._values.prompt import Effort, Prompt
 from vernllm._values.shape import Shape
 from vernllm._values.strict_json import to_json
 from vernllm._values.tools import Tool
-from vernllm.providers._profile import Profile, effort_of
+from vernllm.providers._profile import Profile, accepted_effort, effort_of
 from vernllm.providers._vendors import Quirks
 from vernllm.providers._wire import Restore
 
@@ -22,17 +22,14 @@ _JSON_INSTRUCTION = "Answer with JSON only."
 
 
 def effort_for(prompt: Prompt, profile: Profile) -> Effort | None:
-    """The effort to send. A budget, and `minimal`, rise to the nearest effort that the model has."""
+    """The effort to send. A budget maps to the lowest of the model's efforts that covers it."""
     effort = effort_of(prompt)
     if effort is None or profile.reasoning == "none":
         return None
-    if profile.efforts is None or effort in profile.efforts:
-        return effort
-    if effort != "none" and (prompt.reasoning_effort is None or effort == "minimal"):
-        for higher in _EFFORTS[_EFFORTS.index(effort) :]:
-            if higher in profile.efforts:
-                return higher
-    raise unsupported("reasoning_effort", f"{prompt.model} takes {', '.join(profile.efforts)}, not {effort}")
+    if prompt.reasoning_effort is None and effort != "none" and profile.efforts:
+        covering = [tier for tier in _EFFORTS[_EFFORTS.index(effort) :] if tier in profile.efforts]
+        return covering[0] if covering else max(profile.efforts, key=_EFFORTS.index)
+    return accepted_effort(effort, prompt.model, profile)
 
 
 class Encoded(NamedTuple):
@@ -97,7 +94,7 @@ class Output(Struct, frozen=True):
     restore: Restore | None = None
 
 
-def output_for(prompt: Prompt, profile: Profile, quirks: Quirks, *, may_force: bool = True) -> Output:
+def output_for(prompt: Prompt, profile: Profile, quirks: Quirks, *, may_force: bool) -> Output:
     """The best way that this model has to give the format that was asked for."""
     system, shape = prompt.system_prompt, prompt.output
     if shape is None:

@@ -21,7 +21,7 @@ def responses_request(
     if prompt.stop or prompt.seed is not None:
         option = "stop" if prompt.stop else "seed"
         raise unsupported(option, f'the Responses API has no {option}; Chat Completions ("openai-chat:") has')
-    output = output_for(prompt, profile, quirks)
+    output = output_for(prompt, profile, quirks, may_force=quirks.forcing_while_reasoning)
     body: dict[str, Any] = {
         "model": prompt.model,
         "input": input_items(output.system_prompt, prompt.turns, service),

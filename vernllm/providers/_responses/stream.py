@@ -107,9 +107,7 @@ class _EventReader:
             if len(reply.text) == self._text_seen:
                 reply.add_text(message_text(item, reply))
             self._text_seen = len(reply.text)
-        elif item.type == "function_call" and not (
-            (call := self._calls.pop(slot, None)) and call.fragments[1:]
-        ):
+        elif item.type == "function_call" and not ((call := self._calls.pop(slot, None)) and call.size):
             reply.add_call_fragment(slot, *item.id_and_name(), arguments_text(item.arguments))
 
     def _finish(self, event: _Event, status: str) -> None:

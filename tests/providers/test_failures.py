@@ -1,0 +1,188 @@
+import time
+from email.utils import formatdate
+
+import pytest
+
+from tests.support.server import Response
+from vernllm import LLMError
+from vernllm.providers import OpenAIChat
+
+
+@pytest.fixture
+def error_for(client, server):
+    llm = client(OpenAIChat("m", base_url=server.url), max_retries=0, circuit_breaker=None)
+
+    def get(status, body=b"", headers=None):
+        server.script(Response(body, status, headers or {}))
+        with pytest.raises(LLMError) as raised:
+            llm.call("Hi")
+        return raised.value
+
+    return get
+
+
+def error(message="Said.", **fields):
+    return {"error": {"message": message, **fields}}
+
+
+def quota(quota_id):
+    return error(code=429, details=[{"violations": [{"quotaId": quota_id}]}, {"retryDelay": "14s"}])
+
+
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [
+        (302, "bad_request"),
+        (400, "bad_request"),
+        (401, "authentication"),
+        (402, "provider_quota_exhausted"),
+        (403, "authorization"),
+        (404, "not_found"),
+        (408, "server_error"),
+        (409, "server_error"),
+        (413, "payload_too_large"),
+        (422, "bad_request"),
+        (429, "provider_rate_limited"),
+        (500, "server_error"),
+        (529, "server_error"),
+    ],
+)
+def test_the_status_alone_is_enough(error_for, status, code):
+    assert (error_for(status).code, error_for(status).status) == (code, status)
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "code"),
+    [
+        (429, error(type="insufficient_quota"), "provider_quota_exhausted"),
+        (429, error(details={"error_code": "enforced_spend_limit_reached"}), "provider_quota_exhausted"),
+        (400, error("Your credit balance is too low."), "provider_quota_exhausted"),
+        (429, quota("GenerateRequestsPerDayPerProject"), "provider_quota_exhausted"),
+        (429, quota("GenerateRequestsPerMinutePerProject"), "provider_rate_limited"),
+        (400, error(code="context_length_exceeded"), "context_length_exceeded"),
+        (400, error("Prompt is too long: 9 > 8"), "context_length_exceeded"),
+        (400, {"error": "This model's maximum prompt length is 8."}, "context_length_exceeded"),
+        (400, error(type="too_many_prompt_tokens", code=400), "context_length_exceeded"),
+        (500, error("The request exceeds the available context size."), "context_length_exceeded"),
+        (429, error("Input tokens exceeded.", code="context_length_exceeded"), "provider_rate_limited"),
+        (400, error(code="string_above_max_length"), "bad_request"),
+        (400, [error(details=[{"reason": "API_KEY_INVALID"}])], "authentication"),
+        (400, error(code="content_filter"), "content_filtered"),
+        (403, error(code=403, metadata={"reasons": ["x"], "flagged_input": "x"}), "content_filtered"),
+    ],
+)
+def test_the_body_refines_the_status(error_for, status, body, code):
+    assert error_for(status, body).code == code
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "code"),
+    [
+        ({"type": "overloaded_error"}, 529, "server_error"),
+        ({"type": "timeout_error"}, 504, "server_error"),
+        ({"type": "rate_limit_error"}, 429, "provider_rate_limited"),
+        ({"code": "401"}, 401, "authentication"),
+        ({"code": "insufficient_quota"}, 429, "provider_quota_exhausted"),
+        ({"code": "context_length_exceeded"}, 400, "context_length_exceeded"),
+        ({"code": "image_too_large"}, 400, "bad_request"),
+        ({"code": "failed_to_download_image"}, 400, "bad_request"),
+        ({"code": "never_seen"}, 500, "server_error"),
+    ],
+)
+def test_an_error_inside_a_200_gets_the_status_that_it_stands_for(error_for, fields, status, code):
+    raised = error_for(200, error(**fields))
+    assert (raised.status, raised.code) == (status, code)
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "code"),
+    [
+        ("ServiceQuotaExceededException:http://example.com/", 400, "provider_quota_exhausted"),
+        ("ModelStreamErrorException", 424, "server_error"),
+    ],
+)
+def test_the_kind_may_be_in_a_header(error_for, kind, status, code):
+    assert error_for(status, {"message": "Said."}, {"x-amzn-errortype": kind}).code == code
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        error(),
+        [error()],
+        error("Provider returned error", metadata={"raw": "Said."}),
+        {"error": "Said."},
+        {"detail": "Said."},
+        {"object": "error", "message": {"detail": [{"msg": "Said."}]}},
+        "<html>Said.</html>",
+        b"\xff Said.",
+    ],
+)
+def test_the_explanation_is_kept(error_for, body):
+    assert "Said." in error_for(400, body).message
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "null",
+        "[]",
+        "[[]]",
+        "1e999",
+        "[" * 100_000,
+        '{"details":[{"violations":' + "[" * 900 + "]" * 900 + "}]}",
+        {
+            "error": {
+                "message": 5,
+                "code": [],
+                "type": {},
+                "details": 5,
+                "metadata": 5,
+                "failed_generation": 5,
+            }
+        },
+        '{"message":"\\ud800"}',
+    ],
+    ids=lambda body: str(body)[:20],
+)
+def test_no_body_breaks_classification(error_for, body):
+    assert error_for(429, body).code == "provider_rate_limited"
+
+
+def test_a_call_that_the_server_rejected_is_the_models_fault(error_for):
+    raised = error_for(400, error(code="tool_use_failed", failed_generation='{"name":"x"}'))
+    assert (raised.code, raised.raw_output) == ("tool_arguments_invalid", '{"name":"x"}')
+    assert "name" not in str(raised)
+
+
+@pytest.mark.parametrize(
+    ("headers", "wait"),
+    [
+        ({"retry-after": "1.5"}, 1.5),
+        ({"retry-after": "0"}, 0),
+        ({"retry-after": "9", "retry-after-ms": "250"}, 0.25),
+        ({"retry-after": "9", "retry-after-ms": "soon"}, 9),
+        ({"x-amz-retry-after": "500"}, 0.5),
+        ({"retry-after": "-1"}, 14),
+        ({"retry-after": "inf"}, 14),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 14),
+    ],
+)
+def test_the_first_usable_wait_wins(error_for, headers, wait):
+    assert error_for(429, quota("PerMinute"), headers).retry_after == wait
+
+
+def test_a_wait_may_be_a_date(error_for):
+    date = formatdate(time.time() + 3600, usegmt=True)
+    assert error_for(503, headers={"retry-after": date}).retry_after == pytest.approx(3600, abs=60)
+
+
+def test_a_402_that_names_a_wait_is_temporary(error_for):
+    assert error_for(402, error(code=402), {"retry-after": "2"}).code == "provider_rate_limited"
+
+
+@pytest.mark.parametrize(
+    ("status", "advice", "retryable"), [(500, "false", False), (400, "true", True), (402, "true", False)]
+)
+def test_the_servers_advice_on_retrying_is_taken(error_for, status, advice, retryable):
+    assert error_for(status, headers={"x-should-retry": advice}).retryable is retryable
