@@ -5,9 +5,10 @@ import json
 import pytest
 from anthropic.types.beta.message_create_params import MessageCreateParamsNonStreaming as BetaRequest
 
+from tests.support.asking import asker, both_ways, error_of
 from tests.support.request_matrix import QUESTION, TOOLS, Weather, assert_fits, sent
 from tests.support.server import sse
-from vernllm import LLMError, ReasoningDelta, TextDelta, ToolCallDelta, User
+from vernllm import ReasoningDelta, TextDelta, ToolCallDelta, User
 from vernllm.providers import Anthropic
 
 THINKING = {"type": "thinking", "thinking": "Oslo, then.", "signature": "c2ln"}
@@ -17,8 +18,6 @@ CALL = {"type": "tool_use", "id": "toolu_1", "name": "get_weather", "input": {"c
 COUNTS = {"input_tokens": 10, "cache_read_input_tokens": 200, "cache_creation_input_tokens": 30}
 OUTPUT_COUNTS = {"output_tokens": 7, "output_tokens_details": {"thinking_tokens": 4}}
 START = {"type": "message_start", "message": {"content": [], "usage": {**COUNTS, "output_tokens": 1}}}
-
-both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
 def start(block, index=0):
@@ -67,17 +66,7 @@ def llm(client, server):
 
 @pytest.fixture
 def ask(llm, server):
-    def answered_with(step, stream=True, **options):
-        server.script(step)
-        return llm.ask(QUESTION, stream=stream, **{"tools": TOOLS, **options})
-
-    return answered_with
-
-
-def error_of(ask, *args, **options):
-    with pytest.raises(LLMError) as raised:
-        ask(*args, **options)
-    return raised.value
+    return asker(llm, server)
 
 
 @both_ways

@@ -6,9 +6,10 @@ import random
 import pytest
 from botocore.eventstream import EventStreamBuffer
 
+from tests.support.asking import asker, both_ways, error_of
 from tests.support.eventstream import event, eventstream, exception, frame, header, prelude
 from tests.support.request_matrix import QUESTION, TOOLS, Stop, Weather, sent
-from vernllm import LLMError, User
+from vernllm import User
 from vernllm.providers import Bedrock
 
 CLAUDE = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
@@ -22,8 +23,6 @@ CALL = {"toolUse": USE}
 COUNTS = {"inputTokens": 10, "outputTokens": 7, "cacheReadInputTokens": 200, "cacheWriteInputTokens": 30}
 START = event("messageStart", {"role": "assistant"})
 METADATA = event("metadata", {"usage": COUNTS})
-
-both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
 def delta(fields, index=0):
@@ -68,17 +67,7 @@ def llm(client, server):
 
 @pytest.fixture
 def ask(llm, server):
-    def answered_with(step, stream=True, **options):
-        server.script(step)
-        return llm.ask(QUESTION, stream=stream, **{"tools": TOOLS, **options})
-
-    return answered_with
-
-
-def error_of(ask, *args, **options):
-    with pytest.raises(LLMError) as raised:
-        ask(*args, **options)
-    return raised.value
+    return asker(llm, server)
 
 
 def continued(llm, server, result, **options):
