@@ -287,7 +287,9 @@ def test_other_choices_never_mix_into_the_answer(llm, server):
     assert failure_of(llm, stream=True).code == "stream_incomplete"
 
 
-@pytest.mark.parametrize("script", [completion("Yes."), sse(completion("Yes."), "[DONE]")])
+@pytest.mark.parametrize(
+    "script", [completion("Yes."), sse(completion("Ye", finish=None), completion("Yes."))]
+)
 def test_a_whole_completion_may_answer_a_stream(llm, server, script):
     server.script(script)
     assert llm.streamed("Hi", chunks=(seen := [])).content == "Yes."

@@ -261,3 +261,12 @@ def test_a_delta_of_the_wrong_type_is_an_invalid_frame(llm, server):
 def test_a_whole_response_may_answer_a_stream(llm, server):
     server.script(response(message("Yes.")))
     assert llm.streamed("Hi").content == "Yes."
+
+
+@both
+@pytest.mark.parametrize(("vendor", "finish"), [(None, "length"), ("llamacpp", "length"), ("openai", "stop")])
+def test_a_server_may_not_say_that_it_cut_a_reply(client, server, stream, vendor, finish):
+    server.script(served(response(message("Well"), usage={"input_tokens": 4, "output_tokens": 16})))
+    llm = client(OpenAI("m", base_url=server.url, vendor=vendor))
+    assert llm.ask("Hi", stream=stream, max_tokens=16).finish_reason == finish
+    assert llm.ask("Hi", stream=stream, max_tokens=17).finish_reason == "stop"

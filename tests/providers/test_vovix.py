@@ -147,6 +147,7 @@ BUDGET = {"error": {"code": "BUDGET_EXCEEDED", "message": "Spent.", "requestId":
     ("reply", "code"),
     [
         ({"text": "Well", "finishReason": "max_tokens"}, "output_truncated"),
+        ({"status": "done", "text": "Well", "usage": {"outputTokens": 16_000}}, "output_truncated"),
         ({"text": "Well", "finishReason": "refusal"}, "content_filtered"),
         ({"status": "done", "text": "", "pendingToolCalls": []}, "empty_response"),
         ({"status": "pending_tools", "text": "Well", "pendingToolCalls": []}, "malformed_response"),

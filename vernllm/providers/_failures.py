@@ -4,13 +4,15 @@ import contextlib
 import math
 import re
 import time
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
 import msgspec
 
 from vernllm._values.codes import ErrorCode
 from vernllm._values.errors import LLMError
+
+_T = TypeVar("_T")
 
 _BY_STATUS: dict[int, ErrorCode] = {
     401: "authentication",
@@ -102,6 +104,15 @@ def failure_from_response(status: int, headers: Mapping[str, str], body: bytes) 
     if advice == "false" or (advice == "true" and error.code == "bad_request"):
         error.retryable = advice == "true"
     return error
+
+
+def decoded(decode: Callable[[bytes], _T], body: bytes) -> _T:
+    """`decode(body)`, unless `body` has another shape because it is an error."""
+    try:
+        return decode(body)
+    except msgspec.ValidationError:
+        raise_any_failure(body)
+        raise
 
 
 def raise_any_failure(body: bytes) -> None:

@@ -24,6 +24,7 @@ class Quirks(Struct, frozen=True, kw_only=True):
         tools_while_reasoning: Takes tools on Chat Completions while the model reasons.
         forcing_while_reasoning: Takes a forced tool choice while the model reasons.
         encrypted_on_request: Sends encrypted reasoning only to a request that includes it by name.
+        reports_cuts: Is known to mark a response on the Responses protocol that it cut at the limit.
         pdf: A `"file"` part for inline data, the same part for a URL too, or a `"document_url"` part.
         alternating_roles: Rejects two user or two assistant messages in a row.
         user_after_tool: Takes a user message straight after a tool result.
@@ -44,6 +45,7 @@ class Quirks(Struct, frozen=True, kw_only=True):
     tools_while_reasoning: bool = True
     forcing_while_reasoning: bool = True
     encrypted_on_request: bool = False
+    reports_cuts: bool = False
     pdf: Literal["file", "file_or_url", "document_url"] = "file"
     alternating_roles: bool = False
     user_after_tool: bool = True
@@ -80,7 +82,9 @@ class Vendor(Struct, frozen=True):
 
 _MISTRAL_MODEL = r"(mi[sx]|mini|magi|code|dev|pix)s?tral"
 _MISTRAL_HOSTED = Quirks(call_id="[A-Za-z0-9]{9}", user_after_tool=False)
-_OPENAI = Quirks(limit_field="max_completion_tokens", call_id=r"(?s).{1,40}", max_effort=False)
+_OPENAI = Quirks(
+    limit_field="max_completion_tokens", call_id=r"(?s).{1,40}", max_effort=False, reports_cuts=True
+)
 _ROUTER = Quirks(reasoning="object", pdf="file_or_url")
 # A local server applies the model's own chat template, and many of those insist that roles alternate.
 _LOCAL = Quirks(schema_in_prompt=True, alternating_roles=True)

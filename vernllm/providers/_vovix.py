@@ -18,7 +18,7 @@ from vernllm.providers._base import Provider, ProviderOptions, json_body
 from vernllm.providers._chat.messages import chat_messages
 from vernllm.providers._chat.reply import add_whole_call, read_finish
 from vernllm.providers._chat.shapes import Call
-from vernllm.providers._failures import raise_any_failure
+from vernllm.providers._failures import decoded, raise_any_failure
 from vernllm.providers._openai.fields import Count, dollars, text_or_none
 from vernllm.providers._openai.options import ANSWER_TOOL, asking_for_json, effort_for
 from vernllm.providers._profile import Profile, budget_of
@@ -120,11 +120,14 @@ class Vovix(Provider):
             adapted = prompt.output.derive(output_as_parameters)
             path, restore = "/objects", adapted.restore
             body["name"], body["schema"] = ANSWER_TOOL, adapted.schema
-        return HttpRequest(self.url(path), json_body(body, prompt), restore_output=restore)
+        limit = None if path == "/chat" else body["maxTokens"]  # The others give no finish reason.
+        return HttpRequest(
+            self.url(path), json_body(body, prompt), restore_output=restore, silent_limit=limit
+        )
 
     def decode(self, body: bytes, reply: Reply) -> None:
         """Reads the reply of any of the three endpoints."""
-        answer = _decode(body)
+        answer = decoded(_decode, body)
         reply.id = text_or_none(answer.steps[0].request_id if answer.steps else answer.request_id)
         reply.model = text_or_none(answer.model)
         cost = dollars(answer.cost_usd)

@@ -8,8 +8,9 @@ from vernllm._values.prompt import Prompt
 from vernllm._values.reply import Reply
 from vernllm.providers._auth import ApiKey
 from vernllm.providers._base import ProviderOptions
-from vernllm.providers._chat.reply import ChatStream, read_completion
+from vernllm.providers._chat.reply import read_completion
 from vernllm.providers._chat.request import chat_request
+from vernllm.providers._chat.stream import ChatStream
 from vernllm.providers._openai.base import CompatibleProvider
 from vernllm.providers._vendors import AZURE
 from vernllm.providers._wire import HttpRequest, StreamDecoder

@@ -18,7 +18,6 @@ class Reasoning:
         self._field: str | None = None
         self._details: list[tuple[dict[str, Any], list[str]]] = []
         self._extra_content: object = None
-        self._kept: dict[str, object] = {}
 
     def read(self, message: Message, *, whole: bool) -> None:
         # Servers that fill several of these fields repeat one text in them.
@@ -53,7 +52,7 @@ class Reasoning:
         return piece or ""
 
     def keep(self) -> None:
-        """Stores the state on the reply. If more came since it was last stored, the later fields win."""
+        """Stores the state on the reply, once the message is whole."""
         fields: dict[str, object] = {}
         text = "".join(self._reply.reasoning)
         if self._details:
@@ -67,8 +66,7 @@ class Reasoning:
             fields[self._field] = text
         if self._extra_content:
             fields["extra_content"] = self._extra_content
-        if fields != self._kept:
-            self._kept = fields
+        if fields:
             self._reply.keep(fields)
 
 

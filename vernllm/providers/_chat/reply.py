@@ -1,4 +1,4 @@
-"""Reading a completion, whole or in chunks."""
+"""Reading a completion, and the message in it or in each chunk."""
 
 import msgspec
 
@@ -8,12 +8,11 @@ from vernllm._values.results import FinishReason
 from vernllm._values.strict_json import NotJson, parse
 from vernllm.providers._chat.reasoning import Reasoning
 from vernllm.providers._chat.shapes import Call, Completion, ContentPart, Message
-from vernllm.providers._failures import failure, raise_any_failure
+from vernllm.providers._failures import decoded, failure, raise_any_failure
 from vernllm.providers._openai.fields import arguments_text, text_or_none
-from vernllm.providers._sse import SseDecoder
 
 # Not strict, because some servers write a count as 12.0 or "12". Text is never converted.
-_decode = msgspec.json.Decoder(Completion, strict=False).decode
+decode_completion = msgspec.json.Decoder(Completion, strict=False).decode
 
 _FINISHES: dict[str, FinishReason] = {
     "stop": "stop",
@@ -39,18 +38,14 @@ _FAILED_GENERATIONS = ("malformed_function_call", "function_call_filter", "malfo
 
 
 def read_completion(body: bytes, reply: Reply) -> None:
-    try:
-        completion = _decode(body)
-    except msgspec.ValidationError:
-        raise_any_failure(body)
-        raise
-    _read_envelope(completion, reply)
+    completion = decoded(decode_completion, body)
+    read_envelope(completion, reply)
     if not completion.choices:
         raise_any_failure(body)
         raise LLMError("malformed_response", "the reply has no choices")
     choice = completion.choices[0]
     if choice.message is not None:
-        reader = _MessageReader(reply)
+        reader = MessageReader(reply)
         reader.read(choice.message, whole=True)
         reader.end()
     read_finish(choice.finish_reason, reply, choice.error)
@@ -59,7 +54,7 @@ def read_completion(body: bytes, reply: Reply) -> None:
     reply.finish = reply.finish or "other"
 
 
-def _read_envelope(completion: Completion, reply: Reply) -> None:
+def read_envelope(completion: Completion, reply: Reply) -> None:
     reply.id = reply.id or text_or_none(completion.id)
     reply.model = reply.model or text_or_none(completion.model)
     usage, error = completion.usage, completion.error
@@ -91,7 +86,7 @@ def add_whole_call(call: Call, reply: Reply) -> DraftCall:
     return reply.add_call(call.id, call.function.name, arguments_text(call.function.arguments))
 
 
-class _MessageReader:
+class MessageReader:
     """Reads a message, or each of its deltas in turn."""
 
     def __init__(self, reply: Reply) -> None:
@@ -132,7 +127,7 @@ class _MessageReader:
         for part in parts:
             if part.type == "text":
                 if part.text is None:
-                    raise ValueError("a text part has no text")
+                    raise msgspec.ValidationError("a text part has no text")
                 self._reply.add_text(part.text)
             elif part.type == "thinking":
                 self._reasoning = self._reasoning or Reasoning(self._reply)
@@ -163,62 +158,3 @@ def _is_another_call(before: DraftCall, name: str, arguments: str) -> bool:
     except NotJson:
         return False
     return True
-
-
-class ChatStream:
-    """A `StreamDecoder` for chunks."""
-
-    def __init__(self, reply: Reply) -> None:
-        self._reply = reply
-        self._chunks = _ChunkReader(reply)
-        self._events = SseDecoder(reply, self._chunks.read, read_completion)
-
-    def feed(self, data: bytes, /) -> None:
-        self._events.feed(data)
-        if self._reply.ended:
-            self._chunks.end()
-
-    def close(self) -> None:
-        self._events.close()
-        self._chunks.end()
-
-
-class _ChunkReader:
-    def __init__(self, reply: Reply) -> None:
-        self._reply = reply
-        self._message = _MessageReader(reply)
-        self._other_choices = False
-
-    def read(self, data: bytes) -> None:
-        try:
-            chunk = _decode(data)
-        except msgspec.ValidationError:
-            raise_any_failure(data)
-            raise
-        reply = self._reply
-        if reply.model is None or chunk.usage or chunk.error or chunk.x_groq:
-            _read_envelope(chunk, reply)
-        if chunk.choices is None:
-            raise_any_failure(data)
-            return
-        for choice in chunk.choices:
-            if choice.index:
-                self._other_choices = True
-                continue
-            if choice.delta is not None:
-                self._message.read(choice.delta)
-            elif choice.message is not None and not (reply.text or reply.calls):
-                self._message.read(choice.message, whole=True)
-            if choice.finish_reason or choice.error:
-                if (
-                    reply.finish is None
-                ):  # The reply counts as whole from here, even if the connection breaks.
-                    self._message.end()
-                read_finish(choice.finish_reason, reply, choice.error)
-
-    def end(self) -> None:
-        self._message.end()
-        if self._other_choices and self._reply.ended and self._reply.finish is None:
-            raise LLMError(
-                "stream_incomplete", "the stream went on to another choice before the first had ended"
-            )

@@ -27,7 +27,9 @@ def effort_for(prompt: Prompt, profile: Profile) -> Effort | None:
     if effort is None or profile.reasoning == "none":
         return None
     if prompt.reasoning_effort is None and effort != "none" and profile.efforts:
-        covering = [tier for tier in _EFFORTS[_EFFORTS.index(effort) :] if tier in profile.efforts]
+        covering: list[Effort] = [
+            tier for tier in _EFFORTS[_EFFORTS.index(effort) :] if tier in profile.efforts
+        ]
         return covering[0] if covering else max(profile.efforts, key=_EFFORTS.index)
     return accepted_effort(effort, prompt.model, profile)
 

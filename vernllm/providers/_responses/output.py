@@ -30,7 +30,7 @@ class Item(Struct, gc=False):
         """Those of a function call."""
         for field in (self.call_id, self.name):
             if field is not None and type(field) is not str:
-                raise TypeError("a function call's call_id and name must be strings")
+                raise msgspec.ValidationError("a function call's call_id and name must be strings")
         return self.call_id, self.name
 
 
@@ -81,7 +81,7 @@ def message_text(item: Item, reply: Reply) -> str:
     for part in content:
         if part.type in ("output_text", "text"):
             if part.text is None:
-                raise ValueError("a text part has no text")
+                raise msgspec.ValidationError("a text part has no text")
             texts.append(part.text)
         elif part.type == "refusal":
             reply.refusal = part.refusal or "the model refused"

@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from vernllm._values.errors import LLMError
 from vernllm._values.reply import Reply
-from vernllm.providers._failures import failure, raise_any_failure
+from vernllm.providers._failures import decoded, failure, raise_any_failure
 from vernllm.providers._openai.fields import ResponsesUsage, text_or_none
 from vernllm.providers._responses.output import read_output
 
@@ -31,11 +31,7 @@ decode_response = msgspec.json.Decoder(Response, strict=False).decode
 
 
 def read_response(body: bytes, reply: Reply) -> None:
-    try:
-        response = decode_response(body)
-    except msgspec.ValidationError:
-        raise_any_failure(body)
-        raise
+    response = decoded(decode_response, body)
     read_envelope(response, reply)
     if response.output is None and response.status != "incomplete":
         raise_any_failure(body)

@@ -59,4 +59,7 @@ def responses_request(
     if prompt.stream:
         body["stream"] = True
     answer_tool = None if output.as_tool is None else ANSWER_TOOL
-    return HttpRequest(url, json_body(body, prompt), None, answer_tool, restore_output, restore_arguments)
+    limit = None if quirks.reports_cuts else prompt.max_tokens
+    return HttpRequest(
+        url, json_body(body, prompt), None, answer_tool, restore_output, restore_arguments, limit
+    )

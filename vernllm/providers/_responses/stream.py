@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from vernllm._values.errors import LLMError
 from vernllm._values.reply import DraftCall, Reply
-from vernllm.providers._failures import failure, raise_any_failure
+from vernllm.providers._failures import decoded, failure, raise_any_failure
 from vernllm.providers._openai.fields import NULL, arguments_text
 from vernllm.providers._responses.output import decode_item, message_text, read_output
 from vernllm.providers._responses.reply import decode_response, read_envelope, read_response, read_status
@@ -58,11 +58,7 @@ class _EventReader:
         self._new_paragraph = False
 
     def read(self, data: bytes) -> None:
-        try:
-            event = _decode(data)
-        except msgspec.ValidationError:
-            raise_any_failure(data)
-            raise
+        event = decoded(_decode, data)
         kind, reply = event.type, self._reply
         if kind == "response.output_text.delta":
             reply.add_text(event.delta if type(event.delta) is str else _no_text(kind))
@@ -141,4 +137,4 @@ class _EventReader:
 
 
 def _no_text(kind: str | None) -> str:
-    raise TypeError(f"the delta of {kind} must be a string")
+    raise msgspec.ValidationError(f"the delta of {kind} must be a string")
