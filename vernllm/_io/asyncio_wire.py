@@ -25,6 +25,7 @@ class _Inbox(asyncio.Protocol):
         self.pieces: deque[bytes] = deque()
         self.size = 0
         self.paused = False
+        self.congested = False
         self.ended = False
         self.failure: Exception | None = None
         self.reader: asyncio.Future[None] | None = None
@@ -35,6 +36,13 @@ class _Inbox(asyncio.Protocol):
         if self.size > _PAUSE_ABOVE and not self.paused and self.transport:
             self.paused = True
             self.transport.pause_reading()
+        self.wake()
+
+    def pause_writing(self) -> None:
+        self.congested = True
+
+    def resume_writing(self) -> None:
+        self.congested = False
         self.wake()
 
     def eof_received(self) -> None:
@@ -82,6 +90,10 @@ class AsyncioWire(httpcore.AsyncNetworkStream):
         inbox, transport = self._inbox, self._open()
         if self.unsent:
             for packet in packets(self.unsent):
+                while inbox.congested and not inbox.ended:
+                    await self._next_event(self.limits.left())
+                if transport.is_closing():
+                    break  # A server that hangs up on a large request may have said why.
                 transport.write(packet)
         left = self.limits.left()
         while not inbox.pieces:
@@ -92,21 +104,21 @@ class AsyncioWire(httpcore.AsyncNetworkStream):
             if inbox.paused:
                 inbox.paused = False
                 transport.resume_reading()
-            self._set_alarm(left)
-            inbox.reader = self._loop.create_future()
-            await inbox.reader
+            await self._next_event(left)
             left = self.limits.left()
         piece = inbox.pieces.popleft()
         inbox.size -= len(piece)
         return piece
 
-    def _set_alarm(self, left: float) -> None:
-        """An earlier alarm is left to ring and be set again, so most reads cost no timer."""
+    def _next_event(self, left: float) -> asyncio.Future[None]:
+        # An earlier alarm is left to ring and be set again, so most reads cost no timer.
         if self._alarm is None or self.limits.expires < self._alarm_at:
             if self._alarm is not None:
                 self._alarm.cancel()
             self._alarm_at = time.monotonic() + left
             self._alarm = self._loop.call_later(left, self._ring)
+        reader = self._inbox.reader = self._loop.create_future()
+        return reader
 
     def _ring(self) -> None:
         self._alarm = None

@@ -6,9 +6,7 @@ import ssl
 
 import httpcore
 
-from vernllm._io.wire import Limits, packets
-
-_PIECE = 64 * 1024
+from vernllm._io.wire import PIECE, Limits, packets
 
 
 class BlockingWire(httpcore.NetworkStream):
@@ -25,7 +23,7 @@ class BlockingWire(httpcore.NetworkStream):
         self._stream = self._open().start_tls(tls, host, self.limits.left_to_connect())
 
     async def receive(self) -> bytes:
-        return self.read(_PIECE)
+        return self.read(PIECE)
 
     def http(self, origin: httpcore.Origin) -> httpcore.HTTP11Connection:
         return httpcore.HTTP11Connection(origin, self)
@@ -38,8 +36,7 @@ class BlockingWire(httpcore.NetworkStream):
         if self.unsent:
             try:
                 for packet in packets(self.unsent):
-                    for start in range(0, len(packet), _PIECE):
-                        stream.write(packet[start : start + _PIECE], self.limits.left())
+                    stream.write(packet, self.limits.left())
             except httpcore.WriteError:
                 pass  # A server that hangs up on a large request may have said why.
         return stream.read(max_bytes, self.limits.left())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ssl
 import time
+from collections.abc import Iterable
 from typing import Protocol
 
 import httpcore
@@ -11,7 +12,7 @@ import httpcore
 TIMEOUTS = (httpcore.TimeoutException, TimeoutError)
 NETWORK_FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, OSError)
 
-_JOIN_BELOW = 64 * 1024
+PIECE = 64 * 1024
 
 
 class Limits:
@@ -58,7 +59,10 @@ class Wire(Protocol):
         """`inherited` means in a forked child, which must not disturb the parent's use of the socket."""
 
 
-def packets(unsent: list[bytes]) -> list[bytes]:
-    taken = [b"".join(unsent)] if sum(map(len, unsent)) < _JOIN_BELOW else unsent.copy()
+def packets(unsent: list[bytes]) -> Iterable[bytes]:
+    """Takes what is unsent: as one packet if it is small, else in slices, so that it is never copied whole."""
+    taken = unsent.copy()
     unsent.clear()
-    return taken
+    if sum(map(len, taken)) < PIECE:
+        return (b"".join(taken),)
+    return (data[start : start + PIECE] for data in taken for start in range(0, len(data), PIECE))

@@ -89,15 +89,20 @@ class Exchange:
             raise self._call.hook_error("api_key", error) from error
 
     def _headers(self, credentials: Mapping[str, str] | None) -> Mapping[str, str]:
-        redactor, headers = self._call.redactor, self._leg.route.headers
-        if credentials or self._http.headers:
+        redactor, route, own = self._call.redactor, self._leg.route, self._http.headers or {}
+        headers = route.headers
+        if credentials or own:
             redactor.credentials += (credentials or {},)
-            own = self._leg.route.provider.headers
-            headers = {**headers, **(self._http.headers or {}), **(credentials or {}), **own}
+            headers = {**headers, **(credentials or {}), **route.provider.headers, **own}
         if self._leg.request.extra_headers:
             extra = checked_headers(self._leg.request.extra_headers, "extra_headers")
             redactor.secrets += tuple(secrets_in({name: extra[name] for name in extra if is_secret(name)}))
-            headers = {**headers, **extra}
+            # The body depends on this request's own headers, so the caller adds to them.
+            headers = {
+                **headers,
+                **extra,
+                **{name: f"{own[name]},{extra[name]}" for name in own if name in extra},
+            }
         return headers
 
     async def _relay(self, response: Response, decoder: StreamDecoder) -> None:

@@ -46,35 +46,46 @@ def turns_of(history: Sequence[HistoryItem], user_content: object) -> list[Turn]
 
 
 def _checked(history: Sequence[Any]) -> list[Turn]:
+    """Runs for every item on every call, so the two commonest items are dealt with in line."""
     turns: list[Turn] = []
     index, count = 0, len(history)
     while index < count:
         item = history[index]
-        if isinstance(item, User):
-            if (asked := _user_turn(item.content, "a User turn")) is None:
-                raise _broken("invalid_history", index, "is an empty user turn")
-            turns.append(asked)
-        elif isinstance(item, (Content, ToolCalls, Assistant)):
-            turn = _assistant_turn(cast("Content[Any]", item), index)
+        kind = item.__class__
+        if (
+            (kind is User or kind is Content)
+            and type(text := item.content) is str
+            and text
+            and not text.isspace()
+        ):
+            turns.append(UserTurn(text) if kind is User else AssistantTurn(text, (), item.state))
+        elif kind is ToolCalls or issubclass(kind, (Assistant, Content, ToolCalls)):
+            turn = _assistant_turn(item, index)
             turns.append(turn)
             if turn.calls:
                 end = index + 1
-                while end < count and isinstance(history[end], ToolResult):
+                while end < count and type(history[end]) is ToolResult:
                     end += 1
                 turns.append(_tool_turn(turn.calls, history[index + 1 : end], index))
                 index = end - 1
-        elif isinstance(item, ToolResult):
-            problem = "is a tool result that does not follow an assistant turn with tool calls"
-            raise _broken("invalid_history", index, problem, [item.tool_call_id])
+        elif issubclass(kind, User) and (asked := _user_turn(item.content, "a User turn")) is not None:
+            turns.append(asked)
         else:
-            kind = type(item).__name__
-            hint = "; convert OpenAI-shaped messages with vernllm.interop.history_from_openai" * (
-                kind == "dict"
-            )
-            problem = f"is a {kind}, not a User, Assistant, ToolResult or result{hint}"
-            raise _broken("invalid_history", index, problem)
+            raise _misfit(item, index)
         index += 1
     return turns
+
+
+def _misfit(item: object, index: int) -> LLMError:
+    if isinstance(item, User):
+        return _broken("invalid_history", index, "is an empty user turn")
+    if type(item) is ToolResult:
+        problem = "is a tool result that does not follow an assistant turn with tool calls"
+        return _broken("invalid_history", index, problem, [item.tool_call_id])
+    problem = f"is a {type(item).__name__}, not a User, Assistant, ToolResult or result"
+    if isinstance(item, dict):
+        problem += "; convert OpenAI-shaped messages with vernllm.interop.history_from_openai"
+    return _broken("invalid_history", index, problem)
 
 
 def _user_turn(content: object, what: str) -> UserTurn | None:
@@ -94,49 +105,50 @@ def _user_turn(content: object, what: str) -> UserTurn | None:
     return UserTurn(tuple(blocks)) if blocks else None
 
 
-def _assistant_turn(item: Assistant | Content[Any] | ToolCalls[Any], index: int) -> AssistantTurn:
-    content: object = item.content
-    if isinstance(content, str):
-        text = content
-    elif content is None and not isinstance(item, Content):
+def _assistant_turn(item: Any, index: int) -> AssistantTurn:
+    content, given = item.content, getattr(item, "tool_calls", None)
+    if content is None and given is not None:
         text = ""
     else:
-        text = to_text(content, f"history[{index}]")
-    if isinstance(item, Content) or not item.tool_calls:
+        text = content if type(content) is str else to_text(content, f"history[{index}]")
+    if not given:
         if not text or text.isspace():
             raise _broken("invalid_history", index, "is an assistant turn with neither text nor tool calls")
         return AssistantTurn(text, (), item.state)
-    calls = tuple([_past_call(call, index) for call in item.tool_calls])
+    if type(given) is not tuple and type(given) is not list:
+        raise _broken("invalid_history", index, "must have its tool calls in a list or tuple")
+    return AssistantTurn(text, _past_calls(given, index), item.state)
+
+
+def _past_calls(given: Any, index: int) -> tuple[PastCall, ...]:
+    calls: list[PastCall] = []
+    for call in given:
+        if call.__class__ is not ToolCall or not (
+            type(call.id) is type(call.name) is str and call.id and call.name
+        ):
+            raise _broken("invalid_history", index, "has a call that is not a ToolCall with an id and a name")
+        arguments = call.raw_arguments or _arguments_text(call.arguments, index)
+        try:
+            _decode_object(arguments)  # Some formats embed this text in the request as it is.
+        except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
+            raise _broken(
+                "invalid_history", index, "has arguments that are not a JSON object", [call.id]
+            ) from None
+        calls.append(PastCall(call.id, call.name, arguments))
     if len(calls) > 1 and (repeated := repeated_in([call.id for call in calls])):
         raise _broken("invalid_history", index, "repeats call ids", repeated)
-    return AssistantTurn(text, calls, item.state)
+    return tuple(calls)
 
 
-def _past_call(call: Any, index: int) -> PastCall:
-    if not isinstance(call, ToolCall) or type(call.id) is not str or type(call.name) is not str:  # pyright: ignore[reportUnknownMemberType, reportUnknownArgumentType]
-        raise _broken(
-            "invalid_history", index, "has a tool call that is not a ToolCall with an id and a name"
-        )
-    call = cast("ToolCall[object]", call)
-    arguments = call.raw_arguments
-    if not arguments or arguments.isspace():
-        given = "{}" if call.arguments is None else call.arguments
-        arguments = to_text(given, f"the arguments in history[{index}]").strip() or "{}"
-    try:
-        # Some formats embed this text in the request as it is.
-        _decode_object(arguments)
-    except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
-        raise _broken(
-            "invalid_history", index, "has arguments that are not a JSON object", [call.id]
-        ) from None
-    if not call.id or not call.name:
-        raise _broken("invalid_history", index, "has a tool call with an empty id or name")
-    return PastCall(call.id, call.name, arguments)
+def _arguments_text(arguments: object, index: int) -> str:
+    text = "" if arguments is None else to_text(arguments, f"the arguments in history[{index}]")
+    return text.strip() or "{}"
 
 
 def _tool_turn(calls: tuple[PastCall, ...], results: Sequence[ToolResult], index: int) -> ToolTurn:
     if len(calls) == 1 == len(results) and (only := results[0]).tool_call_id == calls[0].id:
-        return ToolTurn((PastResult(calls[0].id, calls[0].name, only.text, bool(only.is_error)),))
+        text = only.content if type(only.content) is str else only.text
+        return ToolTurn((PastResult(calls[0].id, calls[0].name, text, bool(only.is_error)),))
     answered = [str(result.tool_call_id) for result in results]
     by_id, ids = dict(zip(answered, results, strict=True)), {call.id for call in calls}
     if unknown := [call_id for call_id in by_id if call_id not in ids]:

@@ -1,9 +1,9 @@
 """Images and PDFs in a user turn. The library never reads a path or fetches a URL for them."""
 
-import binascii
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.json import Encoder
 
 from vernllm._values.errors import invalid
 
@@ -28,11 +28,16 @@ class _Media(Struct, frozen=True, omit_defaults=True):
         source = f"url={self.url!r}" if self.data is None else f"<{len(self.data)} bytes>"
         return f"{type(self).__name__}({source}, media_type={self.media_type!r})"
 
-    def as_url(self) -> str:
-        """The URL, or the inline data as a `data:` URL."""
+    def as_url(self) -> str | Raw:
+        """For a JSON body: the URL, or the inline data as a `data:` URL that is already encoded."""
         if self.data is None:
             return self.url or ""
-        return f"data:{self.media_type};base64,{binascii.b2a_base64(self.data, newline=False).decode()}"
+        # Megabytes are written once: the comma takes the place of the base64 string's opening quote.
+        encoded = bytearray(f'"data:{self.media_type};base64'.encode())
+        comma = len(encoded)
+        Encoder().encode_into(self.data, encoded, comma)
+        encoded[comma] = ord(",")
+        return Raw(encoded)
 
 
 class Image(_Media, frozen=True, tag="image"):

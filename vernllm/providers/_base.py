@@ -115,7 +115,8 @@ class Provider(ABC):
     def decode(self, body: bytes, reply: Reply) -> None:
         """Reads a successful response into `reply`.
 
-        Raise `LLMError` for an error inside it. Any other exception counts as `malformed_response`.
+        Raise `LLMError` for an error inside it. Any other exception counts as `malformed_response`,
+        and only a msgspec error's message is shown, since others may quote the reply.
         """
 
     def stream_decoder(self, reply: Reply) -> StreamDecoder:

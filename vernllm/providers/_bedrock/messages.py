@@ -91,7 +91,7 @@ def _source(media: Image | PDF) -> dict[str, Any]:
 
 def _image_format(image: Image) -> str:
     ending = (
-        image.media_type.removeprefix("image/") if image.media_type else image.as_url().rpartition(".")[2]
+        image.media_type.removeprefix("image/") if image.media_type else (image.url or "").rpartition(".")[2]
     )
     if ending.lower() not in _IMAGE_FORMATS:
         raise unsupported("media_url", "Bedrock must be told an image's format; give the Image a media_type")
