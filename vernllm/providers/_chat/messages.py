@@ -9,7 +9,6 @@ import msgspec
 from vernllm._values.errors import unsupported
 from vernllm._values.media import Block, Image
 from vernllm._values.prompt import AssistantTurn, PastCall, ToolTurn, Turn, UserTurn
-from vernllm.providers._openai.media import url_of
 from vernllm.providers._replay import pieces, with_fit_ids
 from vernllm.providers._vendors import Quirks
 
@@ -48,12 +47,12 @@ def _part(block: Block, quirks: Quirks) -> dict[str, Any]:
     if isinstance(block, str):
         return {"type": "text", "text": block}
     if isinstance(block, Image):
-        return {"type": "image_url", "image_url": {"url": url_of(block)}}
+        return {"type": "image_url", "image_url": {"url": block.as_url()}}
     if quirks.pdf == "document_url":
-        return {"type": "document_url", "document_url": url_of(block), "document_name": block.filename}
+        return {"type": "document_url", "document_url": block.as_url(), "document_name": block.filename}
     if block.data is None and quirks.pdf != "file_or_url":
         raise unsupported("pdf_url", "Chat Completions takes a PDF's data, not its URL")
-    return {"type": "file", "file": {"filename": block.filename, "file_data": url_of(block)}}
+    return {"type": "file", "file": {"filename": block.filename, "file_data": block.as_url()}}
 
 
 def _assistant(turn: AssistantTurn, quirks: Quirks, service: str) -> Message:

@@ -7,7 +7,6 @@ import msgspec
 
 from vernllm._values.media import Block, Image
 from vernllm._values.prompt import AssistantTurn, PastCall, ToolTurn, Turn, UserTurn
-from vernllm.providers._openai.media import url_of
 from vernllm.providers._replay import pieces, with_fit_ids
 
 _CALL_ID = re.compile(r".{1,64}", re.DOTALL)
@@ -54,11 +53,11 @@ def _call(call: PastCall) -> dict[str, str]:
     return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
 
 
-def _part(block: Block) -> dict[str, object]:
+def _part(block: Block) -> dict[str, str]:
     if isinstance(block, str):
         return {"type": "input_text", "text": block}
     if isinstance(block, Image):
-        return {"type": "input_image", "image_url": url_of(block), "detail": "auto"}
+        return {"type": "input_image", "image_url": block.as_url(), "detail": "auto"}
     if block.url is not None:
         return {"type": "input_file", "file_url": block.url}
-    return {"type": "input_file", "filename": block.filename, "file_data": url_of(block)}
+    return {"type": "input_file", "filename": block.filename, "file_data": block.as_url()}
