@@ -53,7 +53,7 @@ def _call(call: PastCall) -> dict[str, str]:
     return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
 
 
-def _part(block: Block) -> dict[str, str]:
+def _part(block: Block) -> dict[str, object]:
     if isinstance(block, str):
         return {"type": "input_text", "text": block}
     if isinstance(block, Image):
