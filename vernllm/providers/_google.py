@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from vernllm._values.codes import ErrorCode
 from vernllm._values.errors import LLMError, invalid, missing_extra
 from vernllm._values.headers import checked_headers
 from vernllm.providers._auth import Auth
@@ -22,10 +24,10 @@ class GoogleAuth(Auth):
 
     def __init__(self, credentials: Credentials | None) -> None:
         try:
-            import google.auth.credentials
+            import_module("google.auth.credentials")
         except ImportError:
             raise missing_extra("vertex", "Vertex AI without an API key") from None
-        self._library: Any = google.auth
+        self._library: Any = import_module("google.auth")
         if credentials is not None and not isinstance(credentials, self._library.credentials.Credentials):
             raise invalid(
                 f"credentials must be a google-auth Credentials, not a {type(credentials).__name__}"
@@ -59,7 +61,7 @@ class GoogleAuth(Auth):
                     self._credentials.refresh(Request())
         except self._library.exceptions.GoogleAuthError as error:
             passing = error.retryable or isinstance(error, self._library.exceptions.TransportError)
-            code = "connection_failed" if passing else "authentication"
+            code: ErrorCode = "connection_failed" if passing else "authentication"
             raise LLMError(code, f"no Google access token: {error}") from error
         return self._headers()
 

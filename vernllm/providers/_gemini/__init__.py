@@ -27,7 +27,8 @@ class Gemini(Provider):
         model: A model's name, or its full resource name.
         api_key: The default is `GOOGLE_API_KEY`, then `GEMINI_API_KEY`. On Vertex, one from the
             environment is used only when no project, location or credentials are set.
-        base_url: The address without the API version. The default is `GOOGLE_GEMINI_BASE_URL` or
+        base_url: The address without the API version, which is beta unless
+            `GOOGLE_GENAI_API_VERSION` names another. The default is `GOOGLE_GEMINI_BASE_URL` or
             `GOOGLE_VERTEX_BASE_URL`, then Google's. No ambient credentials go to one passed here.
         vertex: Whether to use Vertex AI. The default is yes if `project`, `location` or `credentials` is
             given, else what `GOOGLE_GENAI_USE_ENTERPRISE` or `GOOGLE_GENAI_USE_VERTEXAI` says.

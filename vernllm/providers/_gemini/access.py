@@ -28,6 +28,7 @@ class Access(Struct, frozen=True):
 
     base_url: str
     auth: Auth | None
+    version: str
     parent: str | None = None
 
     def path_of(self, model: str) -> str:
@@ -36,16 +37,16 @@ class Access(Struct, frozen=True):
         name = quote(model, "/@", errors="replace")
         if self.parent is None:
             return (
-                f"/v1beta/{name}"
+                f"/{self.version}/{name}"
                 if name.startswith(("models/", "tunedModels/"))
-                else f"/v1beta/models/{name}"
+                else f"/{self.version}/models/{name}"
             )
         if name.startswith("projects/"):
-            return f"/v1beta1/{name}"
+            return f"/{self.version}/{name}"
         if not name.startswith(("models/", "publishers/")):
             publisher, _, name = (name if "/" in name else f"google/{name}").partition("/")
             name = f"publishers/{publisher}/models/{name}"
-        return f"/v1beta1{self.parent}/{name}"
+        return f"/{self.version}{self.parent}/{name}"
 
 
 def uses_vertex(vertex: bool | None, has_vertex_settings: bool) -> bool:
@@ -61,7 +62,7 @@ def gemini_access(api_key: ApiKey | None, base_url: str | None) -> Access:
     auth = _key_auth(find_key(api_key, base_url, _KEY_VARIABLES))
     if base_url is None:
         base_url = from_environment("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"
-    return Access(base_url, auth)
+    return Access(base_url, auth, _version("v1beta"))
 
 
 def vertex_access(
@@ -93,7 +94,15 @@ def vertex_access(
     if base_url is None:
         host = _VERTEX_HOSTS.get(location, f"{location}-aiplatform.googleapis.com")
         base_url = from_environment("GOOGLE_VERTEX_BASE_URL") or f"https://{host}"
-    return Access(base_url, auth, f"/projects/{project}/locations/{location}" if project else "")
+    return Access(
+        base_url, auth, _version("v1beta1"), f"/projects/{project}/locations/{location}" if project else ""
+    )
+
+
+def _version(beta: str) -> str:
+    """Unlike the SDK, both services default to beta, since the `-latest` aliases exist only there."""
+    chosen = from_environment("GOOGLE_GENAI_API_VERSION")
+    return beta if chosen is None or chosen == "beta" else quote(chosen, "")
 
 
 def _key_auth(key: ApiKey | None) -> Auth | None:

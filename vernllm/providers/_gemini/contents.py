@@ -31,7 +31,7 @@ def contents_of(turns: list[Turn], service: str, vertex: bool) -> list[dict[str,
     ids: list[str | None] = []
     previous: type | None = None
     for turn in turns:
-        parts: list[object]
+        parts: list[Any]
         if isinstance(turn, AssistantTurn):
             role, ids = "model", []
             plain = turn.state is None and not turn.calls

@@ -12,7 +12,7 @@ from vernllm._values.tools import Tool
 from vernllm.providers._base import json_body
 from vernllm.providers._dialects import gemini_output, gemini_output_as_parameters, gemini_parameters
 from vernllm.providers._gemini.profiles import BUDGET_CEILINGS
-from vernllm.providers._profile import Profile, budget_of, effort_of
+from vernllm.providers._profile import Profile, accepted_effort, budget_of, effort_of
 from vernllm.providers._wire import HttpRequest
 
 _ANSWER_TOOL = "respond"
@@ -99,7 +99,7 @@ def _thinking_config(prompt: Prompt, profile: Profile) -> object:
         if budget := _budget(prompt):
             return {"thinkingBudget": budget, "includeThoughts": True}
         effort = "none"
-    level = _level(effort, prompt.model, profile.efforts)
+    level = _level(effort, prompt.model, profile)
     return _NO_THINKING if level == "none" else {"thinkingLevel": level.upper(), "includeThoughts": True}
 
 
@@ -110,9 +110,9 @@ def _budget(prompt: Prompt) -> int | None:
     return budget
 
 
-def _level(effort: Effort, model: str, efforts: tuple[Effort, ...] | None) -> Effort:
-    if effort != "max" and (efforts is None or effort in efforts):
-        return effort
-    if effort in ("minimal", "medium") and efforts and "low" in efforts:
+def _level(effort: Effort, model: str, profile: Profile) -> Effort:
+    if effort == "max":
+        raise unsupported("reasoning_effort", "Gemini has no thinking level above 'xhigh'")
+    if effort == "medium" and profile.efforts == ("low", "high"):
         return "low"
-    raise unsupported("reasoning_effort", f"{model} does not take the effort {effort!r}")
+    return accepted_effort(effort, model, profile)
