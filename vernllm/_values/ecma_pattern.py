@@ -33,7 +33,7 @@ def _translated(pattern: str) -> str:
     outside = _OUTSIDE_CLASS if _MULTILINE.search(pattern) else {**_OUTSIDE_CLASS, "$": r"\Z"}
     pieces: list[str] = []
     in_class = False
-    for token in _TOKEN.findall(pattern):
+    for token in (match[0] for match in _TOKEN.finditer(pattern)):
         if token[0] == "\\":
             pieces.append(_escape(token, in_class))
         elif in_class:

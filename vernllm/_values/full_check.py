@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextvars import ContextVar
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jsonschema
 import msgspec
-from jsonschema import ValidationError
+from jsonschema import ValidationError, validators
 from referencing import Registry
 
 from vernllm._values.ecma_pattern import compiled
@@ -59,10 +59,8 @@ def _pattern(validator: Any, pattern: str, instance: object, schema: Schema) -> 
         yield ValidationError("")
 
 
-_extend: Any = jsonschema.validators.extend  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
-_Validator = _extend(
-    jsonschema.Draft202012Validator, {"anyOf": _any_of, "oneOf": _one_of, "pattern": _pattern}
-)
+_KEYWORDS = {"anyOf": _any_of, "oneOf": _one_of, "pattern": _pattern}
+_Validator: Any = cast("Any", validators).extend(jsonschema.Draft202012Validator, _KEYWORDS)
 
 
 def check_schema(schema: Schema) -> None:
@@ -78,12 +76,14 @@ class FullCheck:
     def __init__(self, schema: Schema) -> None:
         definitions = {name: _for_python(node) for name, node in schema.get("$defs", {}).items()}
         # An empty registry has no way to retrieve anything.
-        self._validator = _Validator({**_for_python(schema), "$defs": definitions}, registry=Registry())
+        self._validator: Any = _Validator(
+            {**_for_python(schema), "$defs": definitions}, registry=Registry[Any]()
+        )
 
     def issues(self, value: object) -> list[SchemaIssue]:
         token = _verdicts.set({})
         try:
-            faults = list(islice(self._validator.iter_errors(value), MAX_ISSUES))
+            faults = list[Any](islice(self._validator.iter_errors(value), MAX_ISSUES))
         finally:
             _verdicts.reset(token)
         return [SchemaIssue(json_path(fault.absolute_path), _explain(fault)) for fault in faults]

@@ -4,8 +4,7 @@ Anything else, and every report of a fault, is left to jsonschema.
 """
 
 import operator
-from collections.abc import Callable
-from itertools import repeat
+from collections.abc import Callable, Sized
 from typing import Any, TypeAlias
 
 from vernllm._values.ecma_pattern import compiled
@@ -20,7 +19,7 @@ _BOUNDS: dict[str, tuple[tuple[type, ...], Callable[[Any, Any], bool]]] = {
     "minimum": (_NUMBERS, operator.ge), "exclusiveMinimum": (_NUMBERS, operator.gt),
     "maximum": (_NUMBERS, operator.le), "exclusiveMaximum": (_NUMBERS, operator.lt),
 }  # fmt: skip
-_SIZES: dict[str, tuple[type, Callable[[Any, Any], bool]]] = {
+_SIZES: dict[str, tuple[type[Sized], Callable[[Any, Any], bool]]] = {
     "minLength": (str, operator.ge), "minItems": (list, operator.ge), "minProperties": (dict, operator.ge),
     "maxLength": (str, operator.le), "maxItems": (list, operator.le), "maxProperties": (dict, operator.le),
 }  # fmt: skip
@@ -96,13 +95,14 @@ class _Compiler:
             return lambda value, seen: node
         if not _LEFT_TO_JSONSCHEMA.isdisjoint(node):
             raise _Uncommon
-        checks = [_type_check(types_of(node))] if "type" in node else []
-        checks += [check for keyword, held in node.items() if (check := self._keyword(keyword, held))]
+        checks = [check for keyword, held in node.items() if (check := self._keyword(keyword, held))]
         if not node.keys().isdisjoint(("properties", "required", "additionalProperties")):
             checks.append(self._object(node))
         if "items" in node or "prefixItems" in node:
             checks.append(self._array(node))
-        return _all_of(checks)
+        if "type" not in node:
+            return _all_of(checks)
+        return _typed(types_of(node), _all_of(checks) if checks else None)
 
     def _keyword(self, keyword: str, held: Any) -> _Check | None:
         if keyword in _BOUNDS:
@@ -152,25 +152,28 @@ class _Compiler:
 
     def _array(self, node: Schema) -> _Check:
         places = [self.compile(place) for place in node.get("prefixItems", ())]
-        rest = self.compile(node.get("items", True))
+        rest, listed = self.compile(node.get("items", True)), len(places)
 
         def check(value: Any, seen: dict[tuple[str, int], bool]) -> bool:
             if value.__class__ is not list:
                 return True
-            if places and not all(place(item, seen) for place, item in zip(places, value, strict=False)):
-                return False
-            return all(map(rest, value[len(places) :], repeat(seen)))
+            for position, item in enumerate(value):
+                if not (places[position] if position < listed else rest)(item, seen):
+                    return False
+            return True
 
         return check
 
 
-def _type_check(names: list[str]) -> _Check:
+def _typed(names: list[str], rest: _Check | None) -> _Check:
     kinds = {
         kind for kind, name in JSON_TYPES.items() if name in names or (kind is int and "number" in names)
     }
-    if int in kinds and float not in kinds:
-        return lambda value, seen: type(value) in kinds or (type(value) is float and value.is_integer())
-    return lambda value, seen: type(value) in kinds
+    whole = float if int in kinds else None  # JSON Schema counts 3.0 as an integer.
+    return lambda value, seen: (
+        (type(value) in kinds or (type(value) is whole and value % 1 == 0))
+        and (rest is None or rest(value, seen))
+    )
 
 
 def _enum_check(members: list[Any]) -> _Check:

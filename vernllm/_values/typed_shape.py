@@ -5,7 +5,6 @@ import re
 import sys
 import types
 import typing
-from abc import abstractmethod
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -21,6 +20,7 @@ from vernllm._values.shape import MAX_ISSUES, Mismatch, Shape
 from vernllm._values.strict_json import to_json
 
 _QUOTED_VALUE = re.compile(r"^(Invalid (?:enum )?value) .*", re.DOTALL)
+_LOCATED = re.compile(r"(.*) - at `(?:key` in `)?(\$[^`]*)`", re.DOTALL)
 _QUOTING_FAULTS = {"value_error", "assertion_error", "union_tag_invalid"}
 _FIELD_LISTS = ("__dataclass_fields__", "__attrs_attrs__", "__struct_fields__")
 
@@ -40,25 +40,13 @@ class _TypedShape(Shape):
         name = annotation.__name__ if isinstance(annotation, type) else "response"
         super().__init__(schema, name, inspect.cleandoc(schema.get("description", "")))
 
-    def validate(self, data: bytes, value: Any) -> object:
-        try:
-            return self._build(data, value)
-        except Mismatch:
-            raise
-        except Exception as error:  # The type's own code met a value that it did not foresee.
-            issue = SchemaIssue("$", _unquoted(f"{type(error).__name__}: {error}", value))
-        raise Mismatch([issue])
-
-    @abstractmethod
-    def _build(self, data: bytes, value: Any) -> object: ...
-
 
 class _MsgspecShape(_TypedShape):
     def __init__(self, annotation: Any) -> None:
         self._decode = msgspec.json.Decoder(annotation, dec_hook=_build_with_pydantic).decode
         super().__init__(annotation, msgspec.json.schema(annotation, schema_hook=_schema_from_pydantic))
 
-    def _build(self, data: bytes, value: Any) -> object:
+    def validate(self, data: bytes, value: Any) -> object:
         try:
             try:
                 return self._decode(data)
@@ -67,14 +55,13 @@ class _MsgspecShape(_TypedShape):
                     raise
                 # JSON Schema counts 3.0 as an integer, and some models write it so.
                 return self._decode(msgspec.json.encode(_decode_whole_as_int(data)))
-        except msgspec.ValidationError as error:
-            detail, marker, path = str(error).rpartition(" - at `")
-            detail, path = (detail, path.rstrip("`")) if marker and "$" in path else (str(error), "$")
-            if (
-                cause := error.__cause__
-            ) is not None:  # attrs adds the field and the value as further arguments.
+        except (ValueError, TypeError, msgspec.ValidationError) as error:
+            located = _LOCATED.fullmatch(str(error))
+            detail, path = located.groups() if located else (str(error), "$")
+            if (cause := error.__cause__) is not None:
+                # attrs adds the field and the value as further arguments.
                 detail = _unquoted(str(cause.args[0] if cause.args else cause), value)
-            issue = SchemaIssue(path.removeprefix("key` in `")[:300], _QUOTED_VALUE.sub(r"\1", detail)[:300])
+            issue = SchemaIssue(path[:300], _QUOTED_VALUE.sub(r"\1", detail)[:300])
         raise Mismatch([issue])
 
 
@@ -88,7 +75,7 @@ class _PydanticShape(_TypedShape):
         self._failure = pydantic.ValidationError
         super().__init__(annotation, self._adapter.json_schema())
 
-    def _build(self, data: bytes, value: Any) -> object:
+    def validate(self, data: bytes, value: Any) -> object:
         try:
             return self._adapter.validate_json(data)
         except self._failure as error:
@@ -109,7 +96,7 @@ class _UnionShape(_TypedShape):
         choices, definitions = msgspec.json.schema_components(members, schema_hook=_schema_from_pydantic)
         super().__init__(None, {"anyOf": list(choices), "$defs": definitions})
 
-    def _build(self, data: bytes, value: Any) -> object:
+    def validate(self, data: bytes, value: Any) -> object:
         keys = set(value) if is_object(value) else set[str]()
         issues: list[SchemaIssue] = []
         # Unknown keys are ignored, so the member that knows the most keys goes first.
@@ -180,7 +167,7 @@ def _is_from_pydantic(part: Any) -> bool:
 
 
 def _is_beyond_pydantic(part: Any) -> bool:
-    if isinstance(part, type) and (issubclass(part, msgspec.Struct) or hasattr(part, "__attrs_attrs__")):
+    if hasattr(part, "__struct_fields__") or hasattr(part, "__attrs_attrs__"):
         return True
     return isinstance(part, msgspec.Meta) or (sys.version_info < (3, 12) and typing.is_typeddict(part))
 

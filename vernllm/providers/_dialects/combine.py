@@ -126,7 +126,8 @@ class Combiner:
             if "$ref" in node and (name := target_of(node)) not in inside:
                 target = inline(self.copy_of(self.definitions[name]), inside | {name})
                 return both(inline(without(node, "$ref"), inside), target)
-            return map_children(node, lambda child: inline(child, inside))
+            # A discriminator names definitions that are about to go.
+            return map_children(without(node, "discriminator"), lambda child: inline(child, inside))
 
         return self._with_definitions(inline(self.root, frozenset())) if self.definitions else self._schema
 

@@ -8,6 +8,7 @@ from vernllm._values.schema_tree import (
     Schema,
     children,
     cycles,
+    every_node,
     references,
     target_of,
     types_of,
@@ -48,7 +49,6 @@ class Reducer:
         self._recursive = cycles(self._source.definitions)
         self._wanted: dict[str, None] = {}
         self._inside: str | None = None
-        self._properties = 0
 
     def run(self) -> Schema:
         """The schema in the dialect, or `Unfit`."""
@@ -71,8 +71,10 @@ class Reducer:
             )
         ):
             raise Unfit(f"a type that holds itself other than in a property ({min(names)})")
-        if dialect.max_properties and self._properties > dialect.max_properties:
-            raise Unfit(f"more than {dialect.max_properties:,} properties")
+        for keyword, most in (("properties", dialect.max_properties), ("enum", dialect.max_enum_values)):
+            nodes = every_node({**root, "$defs": definitions})
+            if most and sum(len(node.get(keyword, ())) for node in nodes) > most:
+                raise Unfit(f"more than {most:,} entries under {keyword!r} in all")
         if dialect.max_levels and _levels(root, definitions, {}) > dialect.max_levels:
             raise Unfit(f"objects nested more than {dialect.max_levels} deep")
 
@@ -144,9 +146,10 @@ class Reducer:
         dialect = self._dialect
         originals = {name: each for name, each in node.get("properties", {}).items() if each is not False}
         properties = {name: self._reduce(each, f"{path}.{name}") for name, each in originals.items()}
-        self._properties += len(properties)
         required: list[str] = node.get("required", [])
-        result = {**node, "properties": properties} if dialect.closed or "properties" in node else dict(node)
+        result: Schema = (
+            {**node, "properties": properties} if dialect.closed or "properties" in node else dict(node)
+        )
         if dialect.closed:
             if is_open(node):
                 raise Unfit(f"an object with arbitrary keys ({path}); list its properties, or use an array")
@@ -189,7 +192,7 @@ class Reducer:
             result["prefixItems"] = [self._reduce(place, f"{path}[]") for place in places]
             places = []
         # Places beyond those that a tuple lists are allowed by default, but hardly meant.
-        members = places if type(rest) is bool else [*places, rest]
+        members: list[Any] = places if type(rest) is bool else [*places, rest]
         if members:
             result["items"] = any_of(self._reduce(member, f"{path}[]") for member in members)
         elif "prefixItems" not in result:
@@ -211,7 +214,7 @@ def _describable(node: Schema) -> Schema:
 def _or_null(node: Schema) -> Schema:
     if "anyOf" in node:
         return {**node, "anyOf": [*node["anyOf"], {"type": "null"}]}
-    notes = {keyword: node[keyword] for keyword in ("title", "description") if keyword in node}
+    notes: Schema = {keyword: node[keyword] for keyword in ("title", "description") if keyword in node}
     return {"anyOf": [without(node, *notes), {"type": "null"}], **notes}
 
 

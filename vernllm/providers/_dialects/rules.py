@@ -30,6 +30,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     recursion: Literal["anywhere", "optional_properties", "nowhere"] = "anywhere"
     max_levels: int | None = None
     max_properties: int | None = None
+    max_enum_values: int | None = None
 
 
 COMMON_KEYWORDS = frozenset({
@@ -57,6 +58,7 @@ OPENAI_STRICT = Dialect(
     all_required=True,
     max_levels=10,
     max_properties=5000,
+    max_enum_values=1000,
 )
 
 ANTHROPIC_STRICT = Dialect(
