@@ -56,6 +56,7 @@ from vernllm._values.request import (
 )
 from vernllm._values.results import Content, FinishReason, HistoryItem, Meta, Origin, Result, ToolCalls
 from vernllm._values.tools import Tool, ToolChoice, ToolOptions, define_tool, json_schema
+from vernllm._values.transcript import dump_history, load_history
 from vernllm._values.turns import Assistant, ReasoningState, ToolCall, ToolResult, User, UserContent
 from vernllm._values.usage import Price, Usage
 from vernllm._version import __version__
@@ -146,6 +147,8 @@ __all__ = [
     "caches",
     "default_fallback_on",
     "define_tool",
+    "dump_history",
     "json_schema",
+    "load_history",
     "providers",
 ]
