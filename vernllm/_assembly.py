@@ -13,8 +13,16 @@ from vernllm._policy.call import Environment
 from vernllm._policy.circuit import CircuitBreaker
 from vernllm._policy.fallback import PRIMARY_ONLY
 from vernllm._policy.history import repeated_in
-from vernllm._policy.limiter import limiter_for
-from vernllm._policy.options import check_hook, check_keywords, check_values, inherit, of_type
+from vernllm._policy.limiter import check_limiter, limiter_for
+from vernllm._policy.options import (
+    check_flag,
+    check_hook,
+    check_keywords,
+    check_plain_function,
+    check_values,
+    inherit,
+    of_type,
+)
 from vernllm._policy.pricing import Pricing
 from vernllm._policy.redaction import secrets_in
 from vernllm._policy.route import Route
@@ -32,22 +40,19 @@ _HEADERS = {
     "accept-encoding": "gzip",
     "user-agent": f"vernllm/{__version__}",
 }
-_HOOKS = (
-    "fallback_on", "on_event", "on_usage", "on_usage_failure", "reserve_usage", "refund_usage", "detect_soft_failure",
-)  # fmt: skip
-_flag = of_type(bool, "True or False")
+_NONE = type(None)
 _KINDS = {
-    "fallback": of_type((list, tuple), "a list of targets"),
-    "middleware": of_type((list, tuple), "a list of middleware"),
+    "fallback": of_type((list, tuple, _NONE), "a list of targets"),
+    "middleware": of_type((list, tuple, _NONE), "a list of middleware"),
     "non_retryable_status": of_type((list, tuple, set, frozenset, range), "a collection of statuses"),
-    "retry_budget": of_type(RetryBudget, "RetryBudget(...) or None"),
-    "circuit_breaker": of_type(CircuitBreaker, "CircuitBreaker(...) or None"),
-    "price": of_type((Price, Mapping), "a Price, or a mapping of model names to prices"),
-    "clock": of_type(Clock, "a Clock"),
-    "price_catalogue": _flag,
-    "cache_tool_calls": _flag,
-    "log_content": _flag,
-    "capture_requests": _flag,
+    "retry_budget": of_type((RetryBudget, _NONE), "RetryBudget(...) or None"),
+    "circuit_breaker": of_type((CircuitBreaker, _NONE), "CircuitBreaker(...) or None"),
+    "price": of_type((Price, Mapping, _NONE), "a Price, or a mapping of model names to prices"),
+    "clock": of_type((Clock, _NONE), "a Clock"),
+    "price_catalogue": check_flag,
+    "cache_tool_calls": check_flag,
+    "log_content": check_flag,
+    "capture_requests": check_flag,
 }
 
 
@@ -64,39 +69,38 @@ def assemble(primary: TargetLike, options: Mapping[str, Any], port: Port) -> tup
 
 
 def _check_settings(options: Mapping[str, Any], port: Port) -> None:
-    check_values(options)
+    check_values(options, is_async=port.is_async)
     for name, value in options.items():
-        if value is not None and name in _KINDS:
+        if name in _KINDS:
             _KINDS[name](name, value)
-        elif value is not None and name in _HOOKS:
-            check_hook(name, value, is_async=port.is_async)
     for middleware in options.get("middleware") or ():
         check_hook("middleware", middleware, is_async=port.is_async)
     if options.get("redact") is not None:
-        check_hook("redact", options["redact"], is_async=False)
+        check_plain_function("redact", options["redact"])
+    if options.get("rate_limit") is not None:
+        check_limiter(options["rate_limit"], is_async=port.is_async)
+    # A call may come with no time left, but a client with none could never work.
+    check_number("deadline", options.get("deadline"), above=0, optional=True)
+
+
+def _inherited(client: Mapping[str, Any], is_fallback: bool) -> dict[str, Any]:
+    names = TargetOptions.__optional_keys__
+    if is_fallback:
+        names -= {*PRIMARY_ONLY, "rate_limit"}
+        if isinstance(client.get("price"), Price):  # It is the price of the primary's model.
+            names -= {"price"}
+    return {name: value for name, value in client.items() if name in names}
 
 
 def _route(target: Target, position: int, client: Mapping[str, Any], clock: Clock, port: Port) -> Route:
     _check_settings(target.options, port)
-    inherited = {name: value for name, value in client.items() if name in TargetOptions.__optional_keys__}
-    if position:
-        for name in (
-            *PRIMARY_ONLY,
-            "rate_limit",
-            *(["price"] if isinstance(client.get("price"), Price) else []),
-        ):
-            inherited.pop(name, None)
+    inherited = _inherited(client, position > 0)
     settings, provider = inherit(inherited, target.options), target.provider
     name = target.name or (f"fallback[{position - 1}]" if position else "primary")
+    settings["non_retryable_status"] = tuple(settings.get("non_retryable_status", ()))
     generation = {key: value for key, value in settings.items() if key in GenerationOptions.__optional_keys__}
     breaker = settings.get("circuit_breaker", CircuitBreaker())
     budget, limits = settings.get("retry_budget"), settings.get("rate_limit")
-    if limits is not None and not any(
-        hasattr(limits, member) for member in ("acquire", "requests_per_minute")
-    ):
-        raise invalid(
-            "rate_limit must be RateLimit(...), an object with acquire and release methods, or None"
-        )
     identity = repr((type(provider).__name__, provider.endpoint, public_headers(provider.headers)))
     return Route(
         name=name,
@@ -143,7 +147,7 @@ def _environment(options: Mapping[str, Any], routes: list[Route], clock: Clock, 
         check_transport(transport, port)
     return Environment(
         port=port,
-        network=Network(port, connections, size or math.inf),
+        network=Network(port, connections, size or math.inf, options.get("http_parser", "httpcore")),
         clock=clock,
         transport=transport,
         secrets=tuple(_secrets(routes)),

@@ -5,8 +5,7 @@ retry loop, rate limiter, attempt timeout, provider, checks on the reply.
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
-from functools import partial
+from collections.abc import Awaitable, Collection, Coroutine, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,18 +21,18 @@ from vernllm._policy.ids import new_request_id
 from vernllm._policy.inputs import prompt_of
 from vernllm._policy.middleware import Middleware, through
 from vernllm._policy.options import check_keywords, check_values, inherit
+from vernllm._policy.previews import previews_of
 from vernllm._policy.route import Leg, Route
 from vernllm._settings import TargetLike
-from vernllm._values.chunks import Chunk, TextDelta, ToolCallDelta
 from vernllm._values.errors import LLMError, invalid
 from vernllm._values.request import CachedCallOptions, CallOptions, Request, WholeCallOptions
-from vernllm._values.results import Content, Result
-from vernllm._values.strict_json import to_text
+from vernllm._values.results import Result
 from vernllm.caches import MemoryCache
 
 _UNCACHED_KEYWORDS = CallOptions.__optional_keys__
 _CACHED_KEYWORDS = CachedCallOptions.__optional_keys__
 _CLIENT_DEFAULTS = WholeCallOptions.__optional_keys__ | {"cache_namespace"}
+_FIXED = ("request_id", "stream", "vendor", "endpoint")
 _DEFAULT_TTL = 300.0
 
 
@@ -75,18 +74,24 @@ class Core:
     ) -> Request:
         """The call's keywords over its primary target's, with the caller's lists copied."""
         check_keywords(method, options, _UNCACHED_KEYWORDS if method == "call" else _CACHED_KEYWORDS)
-        check_values(options)
-        route = self.route(options.get("target"))
-        fields = inherit(self._defaults[route.name], options)
+        request_id = options.get("request_id") or new_request_id()
+        try:
+            check_values(options, is_async=self.env.port.is_async)
+            route = self.route(options.get("target"))
+            fields = inherit(self._defaults[route.name], options)
+            if "history" in fields:
+                fields["history"] = _copied("history", fields["history"])
+            tools = _copied("tools", tools)
+        except LLMError as error:
+            error.request_id = str(request_id)
+            raise
         fields["model"] = fields["model"] or route.provider.model
-        fields["request_id"] = fields.get("request_id") or new_request_id()
-        if "history" in fields:
-            fields["history"] = _copied("history", fields["history"])
+        fields["request_id"] = request_id
         if method == "cached_call":
             fields.setdefault("ttl", _DEFAULT_TTL)
         return Request(
             user_content=user_content[:] if type(user_content) is list else user_content,
-            tools=_copied("tools", tools),
+            tools=tools,
             tool_choice=tool_choice,
             stream=method == "stream",
             **fields,
@@ -106,7 +111,7 @@ class Core:
             else:
                 result = await (inner or self._answer)(call, self._chain(request, pinned))
             if request.stream and not call.delivered:
-                await call.deliver(_replay(result, call.answer_text))
+                await call.deliver(previews_of(result, call.answer_text))
         except LLMError as error:
             call.stamp(error).attempts = call.attempts
             await metering.refund(call, error)
@@ -155,20 +160,16 @@ class Core:
         """Treats what middleware changed as if the caller had passed it."""
         if final is original:
             return final, pinned
-        changed = {
-            n: getattr(final, n)
-            for n in Request.__struct_fields__
-            if getattr(final, n) is not getattr(original, n)
-        }
-        if fixed := changed.keys() & {"stream", "request_id"}:
-            raise LLMError("hook_failed", f"middleware cannot change {min(fixed)}")
-        check_values(changed)
-        if final.deadline is not None:
-            call.ends_at = min(call.ends_at, call.started + final.deadline)
-        options = {name: getattr(final, name) for name in (*pinned, *changed) if name in _CACHED_KEYWORDS}
-        options.update(request_id=final.request_id, ttl=final.ttl)
+        for name in _FIXED:
+            if getattr(final, name) != getattr(original, name):
+                raise LLMError("hook_failed", f"middleware cannot change {name}")
+        changed = [name for name in _CACHED_KEYWORDS if getattr(final, name) is not getattr(original, name)]
+        options = {name: getattr(final, name) for name in (*pinned, *changed, "request_id", "ttl")}
         method = "stream" if final.stream else "cached_call"
-        return self.request(method, final.user_content, final.tools, final.tool_choice, options), options
+        request = self.request(method, final.user_content, final.tools, final.tool_choice, options)
+        if request.deadline is not None:
+            call.ends_at = min(call.ends_at, call.started + request.deadline)
+        return request, options
 
     async def delete(
         self, user_content: Any, tools: Any, tool_choice: Any, options: Mapping[str, Any]
@@ -178,30 +179,24 @@ class Core:
             return
         caching = self._caching
 
-        async def delete(key: str, call: Call) -> Result:
-            await caching.delete(call, key)
+        async def delete(call: Call, chain: Chain) -> Result:
+            await caching.delete(call, key_of(chain))
             raise _Deleted
 
-        with contextlib.suppress(_Deleted):
-            if request.cache_key is not None and user_content is None and not request.history:
-                call = Call(self.env, request.request_id, request.deadline)
-                await _stamped(
-                    call, partial(delete, namespaced(request.cache_key, request.cache_namespace), call)
-                )
-            else:
-                await self.run(request, options, lambda call, chain: delete(key_of(chain), call))
+        if request.cache_key is None or user_content is not None or request.history:
+            with contextlib.suppress(_Deleted):
+                await self.run(request, options, delete)
+            return
+        call = Call(self.env, request.request_id, request.deadline)
+        try:
+            await caching.delete(call, namespaced(request.cache_key, request.cache_namespace))
+        except LLMError as error:
+            call.stamp(error)
+            raise
 
     async def close(self) -> None:
         await self.env.network.close()
         self.env.port.close()
-
-
-async def _stamped(call: Call, work: Callable[[], Awaitable[object]]) -> None:
-    try:
-        await work()
-    except LLMError as error:
-        call.stamp(error)
-        raise
 
 
 def _copied(name: str, items: Any) -> tuple[Any, ...]:
@@ -210,14 +205,3 @@ def _copied(name: str, items: Any) -> tuple[Any, ...]:
     if not hasattr(items, "__iter__") or hasattr(items, "keys") or isinstance(items, (str, bytes)):
         raise invalid(f"{name} must be a list or tuple; got a single {type(items).__name__}")
     return tuple(items)
-
-
-def _replay(result: Result, text: str) -> list[Chunk]:
-    """The chunks of a result that did not come from a live stream."""
-    if isinstance(result, Content):
-        return [TextDelta(text or to_text(result.content, "the result"))]
-    chunks: list[Chunk] = [TextDelta(result.content)] if result.content else []
-    for index, call in enumerate(result.tool_calls):
-        arguments = call.raw_arguments or to_text(call.arguments, "the result")
-        chunks.append(ToolCallDelta(index, call.id, call.name, arguments, complete=True))
-    return chunks

@@ -82,6 +82,8 @@ class ClientOptions(TargetOptions, WholeCallOptions, total=False):
     """The largest reply, after decompression. 64 MiB by default."""
     max_connections: int
     """Connections to each host; further attempts wait for one. 1,000 by default."""
+    http_parser: Literal["httpcore", "httptools"]
+    """`"httptools"` parses HTTP natively, for less CPU. Needs the `httptools` extra."""
     transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None
     """An httpx transport to use in place of the built-in pool. It stays yours to close."""
     clock: Clock | None

@@ -26,7 +26,8 @@ class _Driver:
         self._outcome: Any = None
         self.finished = False
 
-    def _advance(self, thrown: BaseException | None) -> Generator[Any, None, list[Chunk]]:
+    @types.coroutine
+    def advance(self, thrown: BaseException | None = None) -> Generator[Any, None, list[Chunk]]:
         """Runs the call to its next chunks or its end, passing asyncio's futures on to the event loop."""
         work = self._work = self._work or self._start()
         while True:
@@ -46,14 +47,10 @@ class _Driver:
             except BaseException as error:
                 thrown = error
 
-    @types.coroutine
-    def advance(self, thrown: BaseException | None = None) -> Generator[Any, None, list[Chunk]]:
-        return (yield from self._advance(thrown))
-
     def advance_now(self, thrown: BaseException | None = None) -> list[Chunk]:
         """`advance` over the sync port, which never gives a future."""
         try:
-            next(self._advance(thrown))
+            next(cast("Iterator[object]", self.advance(thrown)))
         except StopIteration as stop:
             return cast("list[Chunk]", stop.value)
         raise AssertionError("the sync port suspended")

@@ -8,6 +8,7 @@ from vernllm._policy import metering
 from vernllm._policy.call import Call
 from vernllm._policy.checks import checked_calls, checked_content, usable_output
 from vernllm._policy.exchange import Exchange
+from vernllm._policy.previews import previews_of
 from vernllm._policy.route import Leg
 from vernllm._values.chunks import UsageChunk
 from vernllm._values.errors import Attempt, LLMError
@@ -23,6 +24,7 @@ async def attempt(call: Call, leg: Leg, http: HttpRequest) -> Result:
     route, model, limiter = leg.route, leg.prompt.model, leg.route.limiter
     exchange, started = Exchange(call, leg, http), call.env.clock.now()
     permit: Any = None
+    call.left()
     if limiter is not None:
         permit = await limiter.acquire(call, route.name, leg.prompt, leg.request.timeout)
         started = call.env.clock.now()
@@ -42,12 +44,15 @@ async def attempt(call: Call, leg: Leg, http: HttpRequest) -> Result:
             if (usage := exchange.reply.usage) is not None:
                 usage = route.pricing.completed(usage, model)
         result = _checked(call, leg, http, exchange, usage)
-        if route.detect_soft_failure and (
-            why := await call.hook("detect_soft_failure", route.detect_soft_failure, result)
-        ):
-            raise LLMError("soft_failure_detected", f"detect_soft_failure rejected the result: {why}")
-        if usage is not None and leg.prompt.stream:
-            await call.deliver([UsageChunk(usage)])
+        if route.detect_soft_failure is not None:
+            if why := await call.hook("detect_soft_failure", route.detect_soft_failure, result):
+                raise LLMError("soft_failure_detected", f"detect_soft_failure rejected the result: {why}")
+            call.left()
+        if leg.prompt.stream:
+            if not call.delivered:
+                await call.deliver(previews_of(result, call.answer_text))
+            if usage is not None:
+                await call.deliver([UsageChunk(usage)])
         succeeded = True
         return result
     except LLMError as error:
@@ -57,9 +62,8 @@ async def attempt(call: Call, leg: Leg, http: HttpRequest) -> Result:
         try:
             if limiter is not None:
                 throttled = failure is not None and failure.code == "provider_rate_limited"
-                await limiter.release(
-                    call, permit, usage, 200 if succeeded else 429 * throttled, exchange.headers
-                )
+                trend = -1 if throttled else int(succeeded)
+                await limiter.release(call, permit, usage, trend, exchange.headers)
         finally:
             if usage is not None:
                 await metering.report(call, route.name, model, usage, succeeded, failure)

@@ -70,6 +70,9 @@ class Breaker:
                 call, model, lambda circuit, _now, _shared: circuit.release(ticket), not ticket.shared
             )
 
+    async def has_opened_since(self, call: Call, model: str, ticket: Ticket) -> bool:
+        return await self._apply(call, model, lambda circuit, _now, _shared: circuit.has_opened_since(ticket))
+
     async def status(self, call: Call, model: str) -> CircuitStatus:
         return await self._apply(call, model, lambda circuit, now, _: circuit.status(now))
 

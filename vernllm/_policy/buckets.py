@@ -73,14 +73,8 @@ class RateLimit(Struct, frozen=True, kw_only=True, dict=True):
         if (aimd := self.aimd) is not None:
             if type(aimd) is not AIMD or self.requests_per_minute is None:
                 raise invalid("aimd must be AIMD(...), and needs requests_per_minute")
-            bounds = {"at_least": aimd.min_capacity, "at_most": aimd.max_capacity}
-            check_number(
-                "requests_per_minute, with aimd,",
-                self.requests_per_minute,
-                **bounds,
-                whole=False,
-                optional=False,
-            )
+            name, rpm = "requests_per_minute, with aimd,", self.requests_per_minute
+            check_number(name, rpm, at_least=aimd.min_capacity, at_most=aimd.max_capacity)
 
 
 class RateLimitStatus(Struct, frozen=True):

@@ -118,16 +118,21 @@ class Call:
         hook: Callable[..., Any],
         *args: object,
         code: ErrorCode = "hook_failed",
+        own_errors: bool = False,
         overtime: bool = False,
     ) -> Any:
-        """Runs a hook that can fail the call. With `overtime`, it runs even after the deadline."""
-        left = max(self.ends_at - self.env.clock.now(), _GRACE_SECONDS) if overtime else self.left()
+        """Runs a hook that can fail the call. With `overtime`, it runs even after the deadline.
+
+        Only with `own_errors` does an `LLMError` pass unchanged. From any other hook it is the failure
+        of some other call, which must not be retried or held against this call's target.
+        """
+        left = _GRACE_SECONDS if overtime else self.left()
         try:
             return await self.env.port.resolve(hook(*args), left)
         except OutOfTime:
             raise self.deadline_error() from None
         except Exception as error:
-            if isinstance(error, LLMError) and code == "hook_failed":
+            if own_errors and isinstance(error, LLMError):
                 raise
             raise self.hook_error(name, error, code) from error
 

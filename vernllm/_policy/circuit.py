@@ -12,10 +12,11 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from vernllm._policy.options import check_plain_function
 from vernllm._policy.states import check_store
 from vernllm._policy.window import Window
 from vernllm._values.bounds import check_number
-from vernllm._values.errors import LLMError, invalid
+from vernllm._values.errors import LLMError
 from vernllm._values.events import CircuitState
 from vernllm.caches import StateStore
 
@@ -80,16 +81,12 @@ class CircuitBreaker(Struct, frozen=True, kw_only=True):
         check_number("half_open_probes", self.half_open_probes, at_least=1, whole=True)
         check_number("half_open_success_ratio", self.half_open_success_ratio, above=0, at_most=1)
         check_store(self.store)
-        if (
-            self.tripping != "consecutive"
-            and type(self.tripping) is not Rolling
-            and not callable(self.tripping)
-        ):
-            raise invalid("tripping must be 'consecutive', Rolling(...) or a function")
+        if self.tripping != "consecutive" and type(self.tripping) is not Rolling:
+            check_plain_function("tripping, unless 'consecutive' or Rolling(...),", self.tripping)
         if isinstance(self.cooldown_backoff, CooldownBackoff):
             check_number("max_cooldown", self.cooldown_backoff.max_cooldown, at_least=self.cooldown)
-        elif self.cooldown_backoff is not None and not callable(self.cooldown_backoff):
-            raise invalid("cooldown_backoff must be CooldownBackoff(...), a function or None")
+        elif self.cooldown_backoff is not None:
+            check_plain_function("cooldown_backoff, unless CooldownBackoff(...),", self.cooldown_backoff)
 
 
 class Ticket(Struct):
@@ -134,6 +131,10 @@ class Circuit(Struct):
         self.probes[probe] = now + max(settings.cooldown, 30.0)
         ticket.epoch, ticket.probe = self.epoch, probe
         return None
+
+    def has_opened_since(self, ticket: Ticket) -> bool:
+        """True in a later probe round too, which has no slot for a call that slept through the cooldown."""
+        return self.state == "open" or (self.state == "half_open" and self.epoch != ticket.epoch)
 
     def record(
         self, settings: CircuitBreaker, ticket: Ticket, failure: str | None, now: float, jitter: float

@@ -60,10 +60,10 @@ async def walk(call: Call, chain: Chain, policy: FallbackPolicy) -> Result:
         except LLMError as error:
             failure = call.stamp(error, leg.route.name, leg.prompt.model)
         errors.append(failure)
-        if not chain.others or call.delivered or failure.code == "deadline_exceeded":
+        if call.delivered or failure.code == "deadline_exceeded":
             raise failure
         following = next(remaining, None)
-        if not await _moves_on(call, policy, failure, following is None):
+        if not await _moves_on(call, policy, failure, following is None) or not chain.others:
             raise failure
         if following is None:
             raise _exhausted(call, errors) from failure
@@ -99,5 +99,6 @@ def _exhausted(call: Call, errors: list[LLMError]) -> LLMError:
     exhausted.errors = tuple(errors)
     exhausted.retryable, exhausted.gave_up = last.retryable, last.gave_up
     exhausted.target, exhausted.model, exhausted.usage = last.target, last.model, call.usage
+    exhausted.provider_request_id = last.provider_request_id
     call.vouch_for(exhausted)
     return exhausted

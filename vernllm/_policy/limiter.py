@@ -1,5 +1,6 @@
 """The rate limiter's queue: first in, first out, with only its head asking for capacity."""
 
+import inspect
 import logging
 import math
 from collections import OrderedDict
@@ -12,10 +13,10 @@ from vernllm._policy.buckets import Buckets, Permit, RateLimit, RateLimitStatus
 from vernllm._policy.call import Call
 from vernllm._policy.estimate import estimate_tokens
 from vernllm._policy.ids import new_token
+from vernllm._policy.options import check_hook
 from vernllm._policy.states import States
-from vernllm._values.bounds import check_number
 from vernllm._values.clock import Clock
-from vernllm._values.errors import LLMError
+from vernllm._values.errors import LLMError, invalid
 from vernllm._values.events import LimitName, RateLimitedEvent
 from vernllm._values.prompt import Prompt
 from vernllm._values.usage import Usage
@@ -40,10 +41,11 @@ class CustomLimiter:
         self._limiter = limiter
 
     async def acquire(self, call: Call, target: str, prompt: Prompt, timeout: float | None) -> Any:
-        return await call.hook("rate_limit.acquire", self._limiter.acquire, estimate_tokens(prompt))
+        tokens = estimate_tokens(prompt)
+        return await call.hook("rate_limit.acquire", self._limiter.acquire, tokens, own_errors=True)
 
     async def release(
-        self, call: Call, permit: Any, usage: Usage | None, status: int, headers: Mapping[str, str]
+        self, call: Call, permit: Any, usage: Usage | None, trend: int, headers: Mapping[str, str]
     ) -> None:
         await call.observe(
             "rate_limit.release", lambda p: self._limiter.release(p, usage), permit, must_finish=True
@@ -87,7 +89,8 @@ class QueueLimiter(ForkSafe):
             estimate = estimate_tokens(prompt)
         else:
             estimate = await call.hook("estimate_tokens", limits.estimate_tokens, prompt)
-            check_number("what estimate_tokens returns", estimate, at_least=0)
+            if type(estimate) not in (int, float) or not 0 <= estimate < math.inf:
+                raise LLMError("hook_failed", f"estimate_tokens must return a count, not {estimate!r:.80}")
         tokens = math.ceil(estimate * limits.estimate_fraction)
         if tokens > limits.tokens_per_minute:
             message = f"the request needs about {tokens} tokens, but tokens_per_minute is {limits.tokens_per_minute:g}"
@@ -143,11 +146,11 @@ class QueueLimiter(ForkSafe):
             waiter.wake()
 
     async def release(
-        self, call: Call, permit: Permit, usage: Usage | None, status: int, headers: Mapping[str, str]
+        self, call: Call, permit: Permit, usage: Usage | None, trend: int, headers: Mapping[str, str]
     ) -> None:
-        """`status` is 200 for a success, that of a failure, or 0."""
+        """`trend` is that of `Buckets.settle`."""
         limits, tokens = self._limits, usage.total_tokens if usage else None
-        trend = -1 if status == 429 or self._running_low(headers) else int(status == 200)
+        trend = -1 if self._running_low(headers) else trend
         try:
             if limits.max_concurrent or limits.tokens_per_minute or limits.aimd:
                 await self._states.update(
@@ -183,6 +186,22 @@ class QueueLimiter(ForkSafe):
         super()._after_fork()
         self._queue.clear()
         self._in_flight.clear()
+
+
+def check_limiter(given: object, *, is_async: bool) -> None:
+    if isinstance(given, RateLimit):
+        if given.estimate_tokens is not None:
+            check_hook("estimate_tokens", given.estimate_tokens, is_async=is_async)
+        return
+    # A semaphore has both names too, but its release would fail each time and never free a slot.
+    for name, arguments in (("acquire", [0]), ("release", [None, None])):
+        method: Any = getattr(given, name, None)
+        try:
+            inspect.signature(method).bind(*arguments)
+        except (TypeError, ValueError):
+            wanted = "RateLimit(...), an object with acquire(tokens) and release(permit, usage), or None"
+            raise invalid(f"rate_limit must be {wanted}; got {type(given).__name__}") from None
+        check_hook(f"rate_limit.{name}", method, is_async=is_async)
 
 
 def limiter_for(limits: RateLimit | Limiter, key: str, clock: Clock) -> QueueLimiter | CustomLimiter:

@@ -29,7 +29,7 @@ async def through(
     if not stack:
         return await inner(request)
     name = f"the middleware {getattr(stack[0], '__name__', type(stack[0]).__name__)}"
-    step = await call.hook(name, stack[0], request)
+    step = await call.hook(name, stack[0], request, own_errors=True)
     if not (inspect.isgenerator(step) or inspect.isasyncgen(step)):
         if step is None or isinstance(step, Request):
             return await through(call, stack[1:], step or request, inner)
@@ -43,6 +43,7 @@ async def through(
             return _as_result(name, step)
         try:
             result = await through(call, stack[1:], step or request, inner)
+            call.left()
         except LLMError as error:
             error.attempts = call.attempts
             step, _ = await _resume(call, name, flow, None, call.stamp(error))
@@ -75,9 +76,10 @@ async def _resume(
         except StopAsyncIteration:
             return None, True
 
-    # The generator must see the error even when that error is the deadline.
+    # The generator must see the error even when the deadline has passed.
+    late = error is not None and (error.code == "deadline_exceeded" or call.env.clock.now() >= call.ends_at)
     step = resume_async if inspect.isasyncgen(flow) else resume
-    return cast("tuple[Any, bool]", await call.hook(name, step, overtime=error is not None))
+    return cast("tuple[Any, bool]", await call.hook(name, step, own_errors=True, overtime=late))
 
 
 def _close(flow: _Flow) -> object:

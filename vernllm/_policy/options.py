@@ -35,8 +35,20 @@ def of_type(kind: type | tuple[type, ...], wanted: str) -> _Check:
 def check_hook(name: str, value: object, *, is_async: bool = True) -> None:
     if not callable(value):
         raise invalid(f"{name} must be a function; got {type(value).__name__}")
-    if not is_async and (inspect.iscoroutinefunction(value) or inspect.isasyncgenfunction(value)):
+    if not is_async and _is_async(value):
         raise invalid(f"{name} is async, which needs AsyncVernLLM")
+
+
+def check_plain_function(name: str, value: object) -> None:
+    """For the functions that run where nothing can be awaited, on either client."""
+    check_hook(name, value)
+    if _is_async(value):
+        raise invalid(f"{name} cannot be async")
+
+
+def _is_async(hook: object) -> bool:
+    kinds = inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    return any(is_kind(function) for function in (hook, type(hook).__call__) for is_kind in kinds)
 
 
 def _name(name: str, value: object) -> None:
@@ -59,7 +71,7 @@ def _deadline(name: str, value: object) -> None:
         check_number(name, value)
 
 
-_flag = of_type(bool, "True or False")
+check_flag = of_type(bool, "True or False")
 _seconds = partial(check_number, above=0, optional=True)
 
 _CHECKS: dict[str, _Check] = {
@@ -69,19 +81,17 @@ _CHECKS: dict[str, _Check] = {
     "top_p": partial(check_number, at_least=0, at_most=1),
     "stop": _stop,
     "seed": partial(check_number, whole=True),
-    "parallel_tool_calls": _flag,
+    "parallel_tool_calls": check_flag,
     "reasoning_effort": _effort,
     "budget_tokens": partial(check_number, at_least=0, whole=True),
-    "prompt_cache": _flag,
-    "json_mode": _flag,
+    "prompt_cache": check_flag,
+    "json_mode": check_flag,
     "extra_body": of_type(Mapping, "a mapping"),
     "extra_headers": lambda name, value: checked_headers(value, name),
     "timeout": _seconds,
     "connect_timeout": _seconds,
     "chunk_idle_timeout": _seconds,
     "deadline": _deadline,
-    "reserve_usage": check_hook,
-    "refund_usage": check_hook,
     "model": _name,
     "target": _name,
     "request_id": _name,
@@ -91,10 +101,19 @@ _CHECKS: dict[str, _Check] = {
 }
 
 
-def check_values(options: Mapping[str, Any]) -> None:
+_HOOKS = frozenset({
+    "fallback_on", "on_event", "on_usage", "on_usage_failure", "reserve_usage", "refund_usage", "detect_soft_failure",
+})  # fmt: skip
+
+
+def check_values(options: Mapping[str, Any], *, is_async: bool = True) -> None:
     for name, value in options.items():
-        if value is not None and (check := _CHECKS.get(name)):
+        if value is None:
+            continue
+        if check := _CHECKS.get(name):
             check(name, value)
+        elif name in _HOOKS:
+            check_hook(name, value, is_async=is_async)
 
 
 def inherit(farther: Mapping[str, Any], nearer: Mapping[str, Any]) -> dict[str, Any]:

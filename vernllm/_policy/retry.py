@@ -8,6 +8,7 @@ from vernllm._policy.circuit import Ticket
 from vernllm._policy.route import Leg
 from vernllm._values.errors import LLMError
 from vernllm._values.events import RetryEvent
+from vernllm._values.reply import Reply
 from vernllm._values.results import Result
 from vernllm.providers import HttpRequest
 from vernllm.providers._profile import check_profile
@@ -15,12 +16,12 @@ from vernllm.providers._profile import check_profile
 
 async def ask_target(call: Call, leg: Leg) -> Result:
     breaker, model = leg.route.breaker, leg.prompt.model
-    if breaker is None:
-        return await _with_retries(call, leg)
     ticket = Ticket()
+    if breaker is None:
+        return await _with_retries(call, leg, ticket)
     try:
         await breaker.admit(call, model, ticket)
-        result = await _with_retries(call, leg)
+        result = await _with_retries(call, leg, ticket)
     except BaseException as error:
         if isinstance(error, LLMError) and error.counts_toward_breaker:
             await breaker.record(call, model, ticket, error.code)
@@ -35,6 +36,8 @@ def _encoded(leg: Leg) -> HttpRequest:
     provider, prompt = leg.route.provider, leg.prompt
     try:
         check_profile(prompt, provider.profile(prompt.model))
+        if prompt.stream:
+            provider.stream_decoder(Reply())  # One that cannot stream says so here, before any attempt.
         return provider.encode(prompt)
     except LLMError:
         raise
@@ -44,7 +47,7 @@ def _encoded(leg: Leg) -> HttpRequest:
         ) from error
 
 
-async def _with_retries(call: Call, leg: Leg) -> Result:
+async def _with_retries(call: Call, leg: Leg, ticket: Ticket) -> Result:
     route, clock = leg.route, call.env.clock
     http = _encoded(leg)
     if route.budget is not None:
@@ -59,21 +62,21 @@ async def _with_retries(call: Call, leg: Leg) -> Result:
         delay = route.backoff.delay(failure, retry, call.ends_at - clock.now(), clock)
         if isinstance(delay, str):
             failure.gave_up = delay
-        elif await _circuit_opened(call, leg):
+        elif await _circuit_opened(call, leg, ticket):
             failure.gave_up = "circuit_open"
         elif route.budget is not None and not route.budget.take_retry():
             failure.gave_up = "retry_budget_exhausted"
         else:
             await _back_off(call, leg, failure, retry, delay)
-            if not await _circuit_opened(call, leg):
+            if not await _circuit_opened(call, leg, ticket):
                 continue
             failure.gave_up = "circuit_open"
         raise failure
 
 
-async def _circuit_opened(call: Call, leg: Leg) -> bool:
+async def _circuit_opened(call: Call, leg: Leg, ticket: Ticket) -> bool:
     breaker = leg.route.breaker
-    return breaker is not None and (await breaker.status(call, leg.prompt.model)).state == "open"
+    return breaker is not None and await breaker.has_opened_since(call, leg.prompt.model, ticket)
 
 
 async def _back_off(call: Call, leg: Leg, error: LLMError, retry: int, delay: float) -> None:
