@@ -1,14 +1,18 @@
 """What a backend offers."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Protocol
+
+from vernllm._values.errors import invalid
 
 
 class Cache(Protocol):
     """Any object with these three methods is a cache.
 
-    The async client runs them in a worker thread, or awaits them if they are coroutines. A failed
-    `get` is a miss and a failed `set` is logged; a failed `delete` raises to the caller.
+    The async client runs them in a worker thread, or awaits them if they are coroutines; the sync client
+    uses a worker thread for a call with a deadline. A failed `get` is a miss and a failed `set` is
+    logged; a failed `delete` raises to the caller.
 
     Three members are optional. `blocking = False` promises that the methods never wait, so that they
     need no thread. `peek(key)` is a `get` that never waits and may miss. `lease(key)` returns a
@@ -43,5 +47,23 @@ class StateStore(Protocol):
         """Atomically replaces the value with `change(value, now)`, unless that gives `None`.
 
         `now` is seconds on a clock that all processes share. `change` may be called again after a
-        conflict. A value that is not written for `ttl` seconds may be dropped.
+        conflict, and only its last call counts: a value that it saw before may never have been written.
+        A value that is not written for `ttl` seconds may be dropped.
         """
+
+
+def check_cache(name: str, cache: object, *, is_async: bool) -> None:
+    for method in ("get", "set", "delete"):
+        if not callable(function := getattr(cache, method, None)):
+            raise invalid(f"{name} must have get, set and delete methods; got {type(cache).__name__}")
+        if not is_async and inspect.iscoroutinefunction(function):
+            raise invalid(f"{name}.{method} is async, which works only as the cache of an AsyncVernLLM")
+
+
+def may_block(cache: Cache) -> bool:
+    return getattr(cache, "blocking", True) is not False or inspect.iscoroutinefunction(cache.get)
+
+
+def key_bytes(key: str) -> bytes:
+    """Any string is a key, one with a lone surrogate included."""
+    return key.encode(errors="surrogatepass")
