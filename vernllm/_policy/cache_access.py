@@ -8,19 +8,21 @@ from typing import Any
 from vernllm._io.port import OutOfTime
 from vernllm._policy.call import Call
 from vernllm._policy.route import Leg
-from vernllm._values.errors import LLMError, invalid
+from vernllm._values.errors import LLMError
 from vernllm._values.events import CacheEvent
 from vernllm.caches import Cache, Lease
+from vernllm.caches._protocols import may_block
+
+# For the steps that go on after a cancellation or the deadline.
+_GRACE_SECONDS = 5.0
 
 
 class CacheAccess:
     def __init__(self, backend: Cache) -> None:
-        if not all(callable(getattr(backend, method, None)) for method in ("get", "set", "delete")):
-            raise invalid(f"cache must have get, set and delete methods; got {type(backend).__name__}")
         self._backend = backend
-        self._blocking: bool = getattr(backend, "blocking", True)
+        self._blocking = may_block(backend)
         self._peek: Callable[[str], bytes | None] | None = getattr(backend, "peek", None)
-        self._lease: Callable[[str], Lease | None] | None = getattr(backend, "lease", None)
+        self._lease: Any = getattr(backend, "lease", None)
         self.offers_leases = self._lease is not None
 
     async def _run(self, call: Call, work: Callable[[], Any], *, must_finish: bool = False) -> Any:
@@ -28,9 +30,9 @@ class CacheAccess:
         if not self._blocking:
             return work()
         if must_finish:
-            return await port.shield(port.blocking(work, 5.0))
+            return await port.shield(port.blocking(work, _GRACE_SECONDS))
         try:
-            return await port.blocking(work, call.left())
+            return await port.blocking(work, call.left(), strict=True)
         except OutOfTime:
             raise call.deadline_error() from None
 
@@ -41,7 +43,8 @@ class CacheAccess:
     async def get(self, call: Call, leg: Leg, key: str) -> bytes | None:
         try:
             data: Any = (self._peek and self._peek(key)) if self._blocking else self._backend.get(key)
-            if data is None and self._blocking:
+            # Some stores have a `peek` of their own, which means something else.
+            if self._blocking and type(data) is not bytes:
                 data = await self._run(call, partial(self._backend.get, key))
         except Exception as error:
             if isinstance(error, LLMError) and error.code == "deadline_exceeded":
@@ -76,20 +79,21 @@ class CacheAccess:
     async def try_lease(self, call: Call, leg: Leg, key: str, leases: list[Lease]) -> bool:
         """Whether to go ahead. The lease lands in `leases`, where a cancelled caller still finds it."""
 
-        def take() -> bool:
-            lease = self._lease and self._lease(key)
-            leases.extend([lease] if lease else [])
-            return lease is not None
+        async def take() -> None:
+            if (lease := await self._run(call, partial(self._lease, key), must_finish=True)) is not None:
+                leases.append(lease)
 
         try:
-            return bool(await self._run(call, take, must_finish=True))
+            await call.env.port.shield(take())
         except Exception as error:
             await self._failed(call, leg, "lease a key", error)
             return True
+        return bool(leases)
 
-    async def still_held(self, call: Call, leg: Leg, lease: Lease) -> bool:
+    async def revoked(self, call: Call, leg: Leg, lease: Lease) -> bool:
+        """A backend that cannot say is written to anyway, since a near tier may still take the entry."""
         try:
-            return bool(await self._run(call, lease.held))
+            return not await self._run(call, lease.held)
         except Exception as error:
             await self._failed(call, leg, "check a lease", error)
             return False

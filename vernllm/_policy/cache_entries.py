@@ -1,32 +1,43 @@
 """Between results and cache entries."""
 
+import logging
 import time
 
 from msgspec.structs import replace
 
 from vernllm._policy.call import Call
 from vernllm._policy.checks import checked_calls, checked_content
-from vernllm._values.entry import Entry, decode_entry, encode_entry
+from vernllm._values.entry import Entry, decode_entry
 from vernllm._values.errors import LLMError
 from vernllm._values.prompt import PastCall, Prompt
 from vernllm._values.results import Content, Origin, Result, ToolCalls
+from vernllm._values.strict_json import to_json
 from vernllm._values.usage import FREE
 
 
-def entry_of(call: Call, result: Result, ttl: float) -> bytes:
+def entry_of(call: Call, result: Result, ttl: float) -> bytes | None:
     calls = (
         [PastCall(c.id, c.name, c.raw_arguments) for c in result.tool_calls]
         if type(result) is ToolCalls
         else []
     )
     details = result.finish_reason, result.reasoning, result.state, result.usage, result.meta
-    return encode_entry(Entry(1, time.time() + ttl, call.answer_text, calls, *details))
+    try:
+        return to_json(Entry(1, time.time() + ttl, call.answer_text, calls, *details), "it")
+    except LLMError as error:
+        call.log(logging.WARNING, "the result is not cached", error)
+        return None
 
 
-def result_of(call: Call, data: bytes, prompt: Prompt, origin: Origin, allow_calls: bool) -> Result | None:
-    """A fresh result, checked against the present tools and schema, or `None` if the entry fails."""
+def result_of(
+    call: Call, data: bytes, prompt: Prompt, origin: Origin, allow_calls: bool, stored: bool
+) -> Result | None:
+    """A fresh result, checked against the present tools and schema, or `None` if the entry fails.
+
+    An entry that was not `stored`, but handed over by a call in flight, is good however short its life.
+    """
     entry = decode_entry(data)
-    if entry is None or (origin == "cache" and entry.expires_at <= time.time()):
+    if entry is None or (stored and entry.expires_at <= time.time()):
         return None
     text, finish, state = entry.text, entry.finish_reason, entry.state
     latency = call.env.clock.now() - call.started

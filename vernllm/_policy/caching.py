@@ -1,6 +1,7 @@
 """Serves a call from the cache, from an identical call in flight, or from a provider and into the cache."""
 
 import copy
+import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -22,7 +23,7 @@ from vernllm.caches import Cache, Lease
 Layer: TypeAlias = Callable[[Call, Chain], Awaitable[Result]]
 
 # Failures that belong to one caller, and that a waiter therefore does not inherit.
-_PERSONAL = ("deadline_exceeded", "reservation_failed", "hook_failed")
+_PERSONAL = ("deadline_exceeded", "reservation_failed", "hook_failed", "unsupported_capability")
 _LEASE_POLL_SECONDS = 0.01, 0.2
 
 
@@ -58,7 +59,8 @@ class Caching:
             if flight.error is not None:
                 raise _own_copy(call, flight.error)
             if flight.entry is not None:
-                if (shared := await self._served(call, leg, flight.entry, "coalesced")) is not None:
+                shared = await self._served(call, leg, flight.entry, "coalesced", False)
+                if shared is not None:
                     return shared
                 break
         await self._note_miss(call, leg)
@@ -68,13 +70,13 @@ class Caching:
         self, call: Call, leg: Leg, key: str, origin: Origin, flight: Flight | None = None
     ) -> Result | None:
         data = await self._cache.get(call, leg, key)
-        result = None if data is None else await self._served(call, leg, data, origin)
+        result = None if data is None else await self._served(call, leg, data, origin, True)
         if flight is not None and result is not None:
             flight.entry = data
         return result
 
-    async def _served(self, call: Call, leg: Leg, data: bytes, origin: Origin) -> Result | None:
-        result = result_of(call, data, leg.prompt, origin, self._tool_calls)
+    async def _served(self, call: Call, leg: Leg, data: bytes, origin: Origin, stored: bool) -> Result | None:
+        result = result_of(call, data, leg.prompt, origin, self._tool_calls, stored)
         if result is not None and call.env.on_event is not None:
             meta = result.meta
             await call.emit(
@@ -93,22 +95,19 @@ class Caching:
         leg = chain.first
         leases: list[Lease] = []
         try:
+            found = None
             if self._cache.offers_leases:
                 found = await self._await_lease(call, leg, key, flight, leases)
-            else:
-                # An identical flight may have landed between our miss and our joining.
-                found = (
-                    None
-                    if landings == self._flights.landings
-                    else await self._read(call, leg, key, "cache", flight)
-                )
+            # An identical flight may have landed between our miss and our joining.
+            if found is None and not leases and landings != self._flights.landings:
+                found = await self._read(call, leg, key, "cache", flight)
             if found is not None:
                 return found
             await self._note_miss(call, leg)
             result = await fetch(call, chain)
             flight.entry = entry = entry_of(call, result, ttl)
             fit = result.finish_reason != "length" and (self._tool_calls or type(result) is not ToolCalls)
-            if fit and not call.redactor.holds_secret(entry):
+            if fit and entry is not None:
                 await self._store(call, leg, key, entry, ttl, flight, leases)
             return result
         except LLMError as error:
@@ -118,8 +117,8 @@ class Caching:
             raise
         finally:
             self._flights.land(key, flight)
-            for lease in leases:
-                await self._cache.release(call, leg, lease)
+            if leases:
+                await self._cache.release(call, leg, leases.pop())
 
     async def _await_lease(
         self, call: Call, leg: Leg, key: str, flight: Flight, leases: list[Lease]
@@ -140,11 +139,15 @@ class Caching:
     async def _store(
         self, call: Call, leg: Leg, key: str, entry: bytes, ttl: float, flight: Flight, leases: list[Lease]
     ) -> None:
-        if flight.deleted or (leases and not await self._cache.still_held(call, leg, leases[0])):
-            return
-        await self._cache.set(call, leg, key, entry, ttl)
-        if flight.deleted:  # The delete may have come just before the write.
-            await self._cache.undo_set(call, leg, key)
+        async def deleted() -> bool:
+            return (bool(leases) and await self._cache.revoked(call, leg, leases[0])) or flight.deleted
+
+        if call.redactor.holds_secret(entry):
+            call.log(logging.WARNING, "the result is not cached, since it holds a credential")
+        elif not await deleted():
+            await self._cache.set(call, leg, key, entry, ttl)
+            if await deleted():  # The delete may have come just before the write.
+                await self._cache.undo_set(call, leg, key)
 
 
 def _own_copy(call: Call, error: LLMError) -> LLMError:

@@ -7,12 +7,14 @@ between a read and a compare-and-set. While the store fails, local state stands 
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Generic, TypeVar
 
 import msgspec
 
 from vernllm._io.fork import ForkSafe
+from vernllm._io.port import OutOfTime, Port
 from vernllm._policy.call import Call
 from vernllm._values.clock import Clock
 from vernllm._values.errors import invalid
@@ -62,11 +64,8 @@ class States(ForkSafe, Generic[S]):
         """Applies `change(state, now, shared)` atomically. It may run more than once."""
         if self._store is None or local:
             return self.update_local(key, change)
-        port = call.env.port
         try:
-            # Shielded, so that a cancelled caller knows what it took and can give it back.
-            work = partial(self._update_store, self._store, key, change)
-            outcome = await port.shield(port.blocking(work, _STORE_TIMEOUT, strict=True))
+            outcome = await self._update_store(call.env.port, self._store, key, change)
         except Exception as error:
             if not self._store_failing:
                 call.log(
@@ -74,25 +73,40 @@ class States(ForkSafe, Generic[S]):
                 )
             self._store_failing = True
             return self.update_local(key, change)
-        self._store_failing = False
-        return outcome[0]
+        if self._store_failing:
+            self._store_failing = False
+            call.log(logging.INFO, "the shared store is back")
+        return outcome
 
-    def _update_store(self, store: StateStore, key: str, change: Callable[[S, float, bool], R]) -> list[R]:
-        outcome: list[R] = []
+    async def _update_store(
+        self, port: Port, store: StateStore, key: str, change: Callable[[S, float, bool], R]
+    ) -> R:
+        outcomes: list[R] = []
+        wanted = True
 
         def apply(stored: bytes | None, now: float) -> bytes | None:
             state = self._fresh()
-            try:
-                state = msgspec.json.decode(stored, type=type(state)) if stored else state
-            except msgspec.DecodeError:
-                stored = b"damaged"
             before = stored or msgspec.json.encode(state)
-            outcome[:] = [change(state, now, True)]
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # A damaged state starts afresh.
+                state = msgspec.json.decode(before, type=type(state))
+            with self._lock:
+                # A store that answers too late must not touch a permit that local state has since filled in.
+                if not wanted:
+                    return None
+                outcomes.append(change(state, now, True))
             after = msgspec.json.encode(state)
             return None if after == before else after
 
-        store.update(key, apply, _STORE_TTL)
-        return [outcome[0]]
+        try:
+            # Shielded, so that a cancelled caller knows what it took and can give it back.
+            work = partial(store.update, key, apply, _STORE_TTL)
+            await port.shield(port.blocking(work, _STORE_TIMEOUT, strict=True))
+        except OutOfTime:
+            raise TimeoutError(f"it gave no answer in {_STORE_TIMEOUT:g} s") from None
+        finally:
+            with self._lock:
+                wanted = False
+        return outcomes[-1]
 
     def _after_fork(self) -> None:
         super()._after_fork()

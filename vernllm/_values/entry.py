@@ -24,7 +24,6 @@ class Entry(msgspec.Struct, frozen=True):
     meta: Meta
 
 
-encode_entry = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Entry).decode
 
 
