@@ -34,6 +34,9 @@ from vernllm._values.headers import is_secret, public_headers
 from vernllm._values.request import GenerationOptions
 from vernllm._values.usage import Price
 from vernllm._version import __version__
+from vernllm.caches._protocols import check_cache
+from vernllm.providers import HttpRequest
+from vernllm.providers._auth import KeyAuth
 
 _HEADERS = {
     "content-type": "application/json",
@@ -79,6 +82,8 @@ def _check_settings(options: Mapping[str, Any], port: Port) -> None:
         check_plain_function("redact", options["redact"])
     if options.get("rate_limit") is not None:
         check_limiter(options["rate_limit"], is_async=port.is_async)
+    if options.get("cache") is not None:
+        check_cache("cache", options["cache"], is_async=port.is_async)
     # A call may come with no time left, but a client with none could never work.
     check_number("deadline", options.get("deadline"), above=0, optional=True)
 
@@ -134,6 +139,8 @@ def _prices(given: object, model: str) -> dict[str, Price]:
 def _secrets(routes: Iterable[Route]) -> Iterable[str]:
     for route in routes:
         yield from route.provider.url_secrets
+        if isinstance(auth := route.provider.auth, KeyAuth):  # Other credentials are learnt as they are sent.
+            yield from secrets_in(auth.ready(HttpRequest(route.provider.endpoint, b"")) or {})
         yield from secrets_in({name: value for name, value in route.headers.items() if is_secret(name)})
 
 

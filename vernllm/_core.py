@@ -55,7 +55,8 @@ class Core:
             for route in self._routes
         }
         self._middleware: tuple[Middleware, ...] = tuple(options.get("middleware") or ())
-        self._policy: FallbackPolicy = options.get("fallback_on") or default_fallback_on
+        policy = options.get("fallback_on")
+        self._policy: FallbackPolicy = default_fallback_on if policy is None else policy
         backend = options["cache"] if "cache" in options else MemoryCache(clock=self.env.clock)
         self._caching = None if backend is None else Caching(backend, options.get("cache_tool_calls", True))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import types
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
 from typing import Any, Generic, Self, TypeAlias, TypeVar, cast
 
@@ -78,11 +79,16 @@ def _chunks(driver: _Driver) -> Generator[Chunk, None, None]:
 
 
 async def _async_chunks(driver: _Driver) -> AsyncGenerator[Chunk]:
+    # The event loop closes a dropped generator. If it was in a cycle, the collector would first close the
+    # call's coroutines, whose clean-up then could not wait. This keeps them out of that collection.
+    witness = set[None]()
+    anchor = weakref.finalize(witness, id, driver)
     try:
         while not driver.finished:
             for chunk in await driver.advance():
                 yield chunk
     finally:
+        anchor.detach()
         if not driver.finished:
             with contextlib.suppress(_Abandoned):
                 await driver.advance(_Abandoned())

@@ -50,6 +50,22 @@ class Gate:
         self._opened.set()
 
 
+class Store:
+    """A `StateStore` in memory, with a time of its own, that can be made to fail."""
+
+    def __init__(self):
+        self.values, self.writes, self.now, self.down = {}, 0, 0.0, False
+        self._lock = threading.Lock()
+
+    def update(self, key, change, ttl):
+        with self._lock:
+            if self.down:
+                raise ConnectionError("the store is down")
+            if (value := change(self.values.get(key), self.now)) is not None:
+                self.values[key] = value
+                self.writes += 1
+
+
 def fails(code, function, *args, **options):
     """The error that the function raises, which must have this code."""
     with pytest.raises(LLMError) as caught:

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from tests.policies.helpers import PATIENCE, Seen, fails, in_background, raising, reading, until
+from tests.policies.helpers import PATIENCE, Seen, Store, fails, in_background, raising, reading, until
 from tests.support.replies import chat, chunk, failure, hang_up, stalled, text
 from vernllm import CircuitBreaker, CircuitStatus, Content, CooldownBackoff, LLMError, Rolling, VernLLM
 
@@ -235,6 +235,16 @@ def test_it_can_be_opened_and_closed_by_hand(breaking, play, clock, events):
     ]
     for control in (llm.circuit_status, llm.open_circuit, llm.close_circuit):
         assert "'nobody'" in fails("invalid_request", control, "nobody").message
+
+
+def test_a_store_shares_a_circuit_and_local_state_stands_in_while_it_fails(breaking, play, caplog):
+    store = Store()
+    first, second = (breaking(threshold=2, store=store) for _ in range(2))
+    assert (play(first, "f"), play(second, "f")) == ("closed", "open")
+    fails("circuit_cooling_down", first.call, "hi")
+    store.down = True
+    assert (play(first, "sff"), play(second, "s")) == ("open", "closed")
+    assert "the store is down" in caplog.text
 
 
 def test_the_circuits_of_idle_models_are_dropped(server):

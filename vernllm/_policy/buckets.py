@@ -111,11 +111,13 @@ class Buckets(Struct):
     def ceiling(self, limits: RateLimit) -> float | None:
         return self.adapted_ceiling if limits.aimd and self.adapted_ceiling else limits.requests_per_minute
 
-    def refill(self, limits: RateLimit, now: float) -> None:
+    def spent(self, limits: RateLimit, now: float) -> tuple[float, float]:
+        """The requests and tokens not yet refilled. Looking changes nothing, so a store is not written."""
         minutes = max(now - self.refilled_at, 0.0) / 60
-        self.spent_requests = max(self.spent_requests - minutes * (self.ceiling(limits) or 0), 0.0)
-        self.spent_tokens = max(self.spent_tokens - minutes * (limits.tokens_per_minute or 0), 0.0)
-        self.refilled_at = now
+        return (
+            max(self.spent_requests - minutes * (self.ceiling(limits) or 0), 0.0),
+            max(self.spent_tokens - minutes * (limits.tokens_per_minute or 0), 0.0),
+        )
 
     def take(
         self, limits: RateLimit, permit: Permit, now: float, shared: bool
@@ -127,14 +129,14 @@ class Buckets(Struct):
                 self.holders = {name: expires for name, expires in self.holders.items() if expires > now}
             if len(self.holders) >= most:
                 return "concurrency", math.inf
-        self.refill(limits, now)
+        requests, tokens = self.spent(limits, now)
         rpm, tpm = self.ceiling(limits), limits.tokens_per_minute
-        request_wait = (self.spent_requests + 1 - max(rpm, 1)) / rpm * 60 if rpm else 0.0
-        token_wait = (self.spent_tokens + permit.tokens - tpm) / tpm * 60 if tpm else 0.0
+        request_wait = (requests + 1 - max(rpm, 1)) / rpm * 60 if rpm else 0.0
+        token_wait = (tokens + permit.tokens - tpm) / tpm * 60 if tpm else 0.0
         if request_wait > _ROUNDING or token_wait > _ROUNDING:
             return ("rpm", request_wait) if request_wait >= token_wait else ("tpm", token_wait)
-        self.spent_requests += bool(rpm)
-        self.spent_tokens += permit.tokens
+        self.spent_requests, self.spent_tokens = requests + bool(rpm), tokens + permit.tokens
+        self.refilled_at = now
         if most is not None:
             self.holders[permit.name] = now + permit.lifetime
         permit.granted, permit.shared, permit.decreases = True, shared, self.decreases
@@ -143,7 +145,8 @@ class Buckets(Struct):
     def settle(self, limits: RateLimit, permit: Permit, now: float, tokens: int | None, trend: int) -> None:
         """`trend` is 1 after a success, -1 when the provider pushes back, and otherwise 0."""
         self.holders.pop(permit.name, None)
-        self.refill(limits, now)
+        self.spent_requests, self.spent_tokens = self.spent(limits, now)
+        self.refilled_at = now
         if tokens is not None and limits.tokens_per_minute:
             self.spent_tokens = max(self.spent_tokens + tokens - permit.tokens, 0.0)
         aimd, old = limits.aimd, self.ceiling(limits)

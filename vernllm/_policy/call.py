@@ -166,4 +166,5 @@ class Call:
                 what = f"{what}: {error}"
             elif error is not None:
                 what = f"{what}: {type(error).__name__}: {self.redactor(str(error)):.500}"
-            logger.log(level, "%s [request %s]", what, self.request_id, extra={"request_id": self.request_id})
+            whose = self.request_id and f" [request {self.request_id}]"
+            logger.log(level, "%s%s", what, whose, extra={"request_id": self.request_id or None})

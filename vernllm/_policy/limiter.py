@@ -61,6 +61,7 @@ class QueueLimiter(ForkSafe):
         self._states = States(Buckets, clock, limits.store, lambda buckets: buckets.holders.clear())
         self._queue: OrderedDict[str, Waiter | None] = OrderedDict()
         self._in_flight: set[str] = set()
+        self._stranded: set[str] = set()
         self._blocking: LimitName = "concurrency"
 
     async def acquire(self, call: Call, target: str, prompt: Prompt, timeout: float | None) -> Permit:
@@ -99,13 +100,30 @@ class QueueLimiter(ForkSafe):
 
     async def _take(self, call: Call, permit: Permit) -> float:
         """Zero once granted, else the seconds until it is worth asking again."""
-        blocked = await self._states.update(
-            call, self._key, lambda buckets, now, shared: buckets.take(self._limits, permit, now, shared)
-        )
-        if blocked is None:
+
+        def step(buckets: Buckets, now: float, shared: bool) -> tuple[LimitName, float] | None:
+            self._free_stranded(buckets, permit, shared)
+            blocked = buckets.take(self._limits, permit, now, shared)
+            if shared and permit.granted:
+                self._stranded.discard(permit.name)
+            return blocked
+
+        if (blocked := await self._states.update(call, self._key, step)) is None:
             return 0.0
         self._blocking, wait = blocked
         return min(wait, _POLL_SECONDS[self._blocking]) if self._states.shared else wait
+
+    def _free_stranded(self, buckets: Buckets, permit: Permit, shared: bool) -> None:
+        """A slot that a failing store could not take back is freed at the next step that reaches it."""
+        if shared:
+            self._stranded.intersection_update(
+                buckets.holders
+            )  # Forgotten only once the store shows them gone.
+            for name in self._stranded:
+                del buckets.holders[name]
+        elif permit.shared:
+            self._stranded.add(permit.name)
+            permit.shared = False
 
     async def _wait_in_queue(self, call: Call, permit: Permit, gives_up_at: float) -> None:
         queue, clock = self._queue, self._clock
@@ -151,14 +169,14 @@ class QueueLimiter(ForkSafe):
         """`trend` is that of `Buckets.settle`."""
         limits, tokens = self._limits, usage.total_tokens if usage else None
         trend = -1 if self._running_low(headers) else trend
+
+        def step(buckets: Buckets, now: float, shared: bool) -> None:
+            self._free_stranded(buckets, permit, shared)
+            buckets.settle(limits, permit, now, tokens, trend)
+
         try:
             if limits.max_concurrent or limits.tokens_per_minute or limits.aimd:
-                await self._states.update(
-                    call,
-                    self._key,
-                    lambda buckets, now, _: buckets.settle(limits, permit, now, tokens, trend),
-                    local=not permit.shared,
-                )
+                await self._states.update(call, self._key, step, local=not permit.shared)
         finally:
             with self._lock:
                 self._in_flight.discard(permit.name)
@@ -172,13 +190,10 @@ class QueueLimiter(ForkSafe):
 
     async def status(self, call: Call) -> RateLimitStatus:
         def read(buckets: Buckets, now: float, shared: bool) -> RateLimitStatus:
-            buckets.refill(self._limits, now)
+            requests, tokens = buckets.spent(self._limits, now)
             rpm, tpm = buckets.ceiling(self._limits), self._limits.tokens_per_minute
-            requests, tokens = (
-                rpm and max(rpm, 1) - buckets.spent_requests,
-                tpm and tpm - buckets.spent_tokens,
-            )
-            return RateLimitStatus(requests, tokens, rpm, len(self._in_flight), len(self._queue))
+            left = rpm and max(rpm, 1) - requests, tpm and tpm - tokens
+            return RateLimitStatus(*left, rpm, len(self._in_flight), len(self._queue))
 
         return await self._states.update(call, self._key, read)
 

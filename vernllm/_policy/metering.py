@@ -13,7 +13,9 @@ async def report(
     """Called once for each attempt that reported usage, so each token is seen exactly once."""
     env = call.env
     call.usage = usage if call.usage is None else call.usage + usage
-    if not (env.on_event or env.on_usage or env.on_usage_failure):
+    name = "on_usage" if succeeded else "on_usage_failure"
+    hook = getattr(env, name)
+    if hook is None and env.on_event is None:
         return
     event = (
         UsageEvent(call.request_id, target, model, usage)
@@ -21,13 +23,10 @@ async def report(
         else UsageFailureEvent(call.request_id, target, model, usage, error)
     )
     try:
-        if isinstance(event, UsageEvent):
-            if env.on_usage:
-                await call.observe("on_usage", env.on_usage, event, must_finish=True)
-        elif env.on_usage_failure:
-            await call.observe("on_usage_failure", env.on_usage_failure, event, must_finish=True)
+        if hook is not None:
+            await call.observe(name, hook, event, must_finish=True)
     finally:
-        if env.on_event:
+        if env.on_event is not None:
             await call.observe("on_event", env.on_event, event, must_finish=True)
 
 

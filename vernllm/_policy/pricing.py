@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from vernllm._values.errors import missing_extra
 from vernllm._values.usage import Price, Usage
 
-_CATALOGUE_IDS = {"bedrock": "aws", "gemini": "google", "vertex": "google", "xai": "x-ai"}
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
@@ -38,7 +37,7 @@ def _catalogue(vendor: str) -> Callable[[Usage, str], float | None]:
     def cost(usage: Usage, model: str) -> float | None:
         try:
             counts = genai_prices.Usage(**{name: getattr(usage, name) for name in _COUNTS})
-            found = genai_prices.calc_price(counts, model, provider_id=_CATALOGUE_IDS.get(vendor, vendor))
+            found = genai_prices.calc_price(counts, model, provider_id=vendor)
         except (LookupError, ValueError):
             return None
         return float(found.total_price)
