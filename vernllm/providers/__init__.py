@@ -8,7 +8,8 @@ from vernllm._values.prompt import AssistantTurn, PastCall, PastResult, Prompt, 
 from vernllm._values.reply import DraftCall, Reply
 from vernllm._values.shape import Shape
 from vernllm.providers._auth import ApiKey, Auth, KeyAuth
-from vernllm.providers._base import Provider, ProviderOptions, json_body
+from vernllm.providers._base import Provider, ProviderOptions
+from vernllm.providers._body import json_body
 from vernllm.providers._profile import Profile
 from vernllm.providers._sse import SseDecoder
 from vernllm.providers._wire import HttpRequest, StreamDecoder

@@ -5,14 +5,13 @@ from __future__ import annotations
 import binascii
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, TypedDict, Unpack
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from vernllm._values.errors import LLMError, invalid, unsupported
 from vernllm._values.headers import checked_headers
 from vernllm._values.prompt import Prompt
 from vernllm._values.reply import Reply
-from vernllm._values.strict_json import to_json
 from vernllm.providers._auth import Auth
 from vernllm.providers._failures import failure_from_response
 from vernllm.providers._profile import Profile, ProfileOverride, ProfileTable, look_up, overridden
@@ -126,16 +125,3 @@ class Provider(ABC):
     def decode_error(self, status: int, headers: Mapping[str, str], body: bytes) -> LLMError:
         """Classifies a response that is not 2xx. The default reads every common shape of error."""
         return failure_from_response(status, headers, body)
-
-
-def json_body(body: dict[str, Any], prompt: Prompt) -> bytes:
-    """Encodes a request body with the caller's `extra_body` merged in, object by object."""
-    return to_json(_merged(body, prompt.extra_body) if prompt.extra_body else body, "the request")
-
-
-def _merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in extra.items():
-        both_objects = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        merged[key] = _merged(base[key], cast("Mapping[str, Any]", value)) if both_objects else value
-    return merged

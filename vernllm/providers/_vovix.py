@@ -14,7 +14,8 @@ from vernllm._values.strict_json import to_json
 from vernllm._values.tools import Tool
 from vernllm._values.usage import Usage
 from vernllm.providers._auth import ApiKey, KeyAuth, find_key, from_environment
-from vernllm.providers._base import Provider, ProviderOptions, json_body
+from vernllm.providers._base import Provider, ProviderOptions
+from vernllm.providers._body import json_body
 from vernllm.providers._chat.messages import chat_messages
 from vernllm.providers._chat.reply import add_whole_call, read_finish
 from vernllm.providers._chat.shapes import Call

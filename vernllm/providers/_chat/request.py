@@ -4,7 +4,7 @@ from typing import Any
 
 from vernllm._values.errors import unsupported
 from vernllm._values.prompt import Effort, Prompt
-from vernllm.providers._base import json_body
+from vernllm.providers._body import json_body
 from vernllm.providers._chat.messages import chat_messages
 from vernllm.providers._openai.options import ANSWER_TOOL, ToolEncoder, effort_for, output_for
 from vernllm.providers._profile import Profile

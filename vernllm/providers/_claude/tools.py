@@ -9,7 +9,7 @@ from vernllm._values.errors import unsupported
 from vernllm._values.prompt import Prompt
 from vernllm._values.shape import Shape
 from vernllm._values.tools import Tool
-from vernllm.providers._base import json_body
+from vernllm.providers._body import json_body
 from vernllm.providers._dialects import (
     Adapted,
     anthropic_output,

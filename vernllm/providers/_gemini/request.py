@@ -9,7 +9,7 @@ from vernllm._values.prompt import Effort, Prompt
 from vernllm._values.shape import Shape
 from vernllm._values.strict_json import to_json
 from vernllm._values.tools import Tool
-from vernllm.providers._base import json_body
+from vernllm.providers._body import json_body
 from vernllm.providers._dialects import gemini_output, gemini_output_as_parameters, gemini_parameters
 from vernllm.providers._gemini.profiles import BUDGET_CEILINGS
 from vernllm.providers._profile import Profile, accepted_effort, budget_of, effort_of
