@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import select
+import socket
 import ssl
 import time
 from collections import deque
-from typing import Any, cast
+from typing import Any
 
-import httpcore
-
-from vernllm._io.wire import Limits, packets
+from vernllm._io.wire import Limits, Unsent, has_input, next_packet
 
 _PAUSE_ABOVE = 256 * 1024
 
@@ -57,54 +54,51 @@ class _Inbox(asyncio.Protocol):
             self.reader.set_result(None)
 
 
-class AsyncioWire(httpcore.AsyncNetworkStream):
+class AsyncioWire:
     limits: Limits
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._inbox = _Inbox()
-        self.unsent: list[bytes] = []
+        self.unsent: Unsent = []
+        self._descriptor = -1
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
 
-    async def connect(self, host: str, port: int) -> None:
-        inbox = self._inbox
-        async with asyncio.timeout(self.limits.left_to_connect()):
-            inbox.transport, _ = await self._loop.create_connection(lambda: inbox, host, port)
+    async def look_up(self, host: str, port: int) -> list[tuple[Any, ...]]:
+        async with asyncio.timeout(self.limits.left()):
+            return [*await self._loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+
+    async def connect(self, address: str, port: int) -> None:
+        inbox = self._inbox = _Inbox()
+        async with asyncio.timeout(self.limits.left()):
+            inbox.transport, _ = await self._loop.create_connection(lambda: inbox, address, port)
+        self._descriptor = inbox.transport.get_extra_info("socket").fileno()
 
     async def secure(self, tls: ssl.SSLContext, host: str) -> None:
         inbox = self._inbox
-        async with asyncio.timeout(self.limits.left_to_connect()):
+        async with asyncio.timeout(self.limits.left()):
             inbox.transport = await self._loop.start_tls(self._open(), inbox, tls, server_hostname=host)
-
-    def http(self, origin: httpcore.Origin) -> httpcore.AsyncHTTP11Connection:
-        return _ExclusiveConnection(origin, self)
-
-    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        self.unsent.append(buffer)
-
-    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        return await self.receive()
 
     async def receive(self) -> bytes:
         inbox, transport = self._inbox, self._open()
-        if self.unsent:
-            for packet in packets(self.unsent):
-                while inbox.congested and not inbox.ended:
-                    await self._next_event(self.limits.left())
-                if transport.is_closing():
-                    break  # A server that hangs up on a large request may have said why.
-                transport.write(packet)
         left = self.limits.left()
         while not inbox.pieces:
             if inbox.failure is not None:
-                raise httpcore.ReadError(inbox.failure) from inbox.failure
+                raise ConnectionError(inbox.failure) from inbox.failure
             if inbox.ended:
                 return b""
             if inbox.paused:
                 inbox.paused = False
                 transport.resume_reading()
-            await self._next_event(left)
+            if self.unsent and not (inbox.congested or transport.is_closing()):
+                transport.write(next_packet(self.unsent))
+                # Writing on to a server that has answered and hung up would make asyncio drop the answer.
+                while self.unsent and not (inbox.pieces or inbox.ended) and has_input(self._descriptor):
+                    await asyncio.sleep(0)
+                    self.limits.left()
+            else:
+                await self._next_event(left)
             left = self.limits.left()
         piece = inbox.pieces.popleft()
         inbox.size -= len(piece)
@@ -115,7 +109,7 @@ class AsyncioWire(httpcore.AsyncNetworkStream):
         if self._alarm is None or self.limits.expires < self._alarm_at:
             if self._alarm is not None:
                 self._alarm.cancel()
-            self._alarm_at = time.monotonic() + left
+            self._alarm_at = min(self.limits.expires, time.monotonic() + left)
             self._alarm = self._loop.call_later(left, self._ring)
         reader = self._inbox.reader = self._loop.create_future()
         return reader
@@ -126,7 +120,7 @@ class AsyncioWire(httpcore.AsyncNetworkStream):
 
     def _open(self) -> asyncio.Transport:
         if self._inbox.transport is None:
-            raise httpcore.ReadError("the connection is closed")
+            raise ConnectionError("the connection is closed")
         return self._inbox.transport
 
     def close(self, *, inherited: bool = False) -> None:
@@ -139,30 +133,10 @@ class AsyncioWire(httpcore.AsyncNetworkStream):
         if transport is not None and not self._loop.is_closed():
             transport.abort()
 
-    async def aclose(self) -> None:
-        self.close()
-
     def is_stale(self) -> bool:
         inbox, transport = self._inbox, self._inbox.transport
-        if transport is None or inbox.ended or inbox.pieces or transport.is_closing():
+        # While reading is paused, TLS may hold back bytes that nobody asked for.
+        if transport is None or inbox.ended or inbox.pieces or inbox.paused or transport.is_closing():
             return True
         # The loop may not have run since the server hung up, so ask the socket itself.
-        return transport.get_write_buffer_size() > 0 or _has_input(
-            transport.get_extra_info("socket").fileno()
-        )
-
-
-def _has_input(descriptor: int) -> bool:
-    if not hasattr(select, "poll"):
-        return bool(select.select([descriptor], [], [], 0)[0])
-    poll = select.poll()
-    poll.register(descriptor, select.POLLIN)
-    return bool(poll.poll(0))
-
-
-class _ExclusiveConnection(httpcore.AsyncHTTP11Connection):
-    """The pool lends a connection to one task at a time, so httpcore's lock would only cost loop turns."""
-
-    def __init__(self, origin: httpcore.Origin, wire: AsyncioWire) -> None:
-        super().__init__(origin, wire)
-        self._state_lock = cast("Any", contextlib.nullcontext())
+        return transport.get_write_buffer_size() > 0 or has_input(self._descriptor)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import ssl
-from typing import Any, NamedTuple, Protocol, TypeAlias, cast
+from typing import NamedTuple, Protocol
 
 import httpcore
 
-from vernllm._io.wire import Limits, Wire
+from vernllm._io.httpcore_parser import HttpcoreParser
+from vernllm._io.parser import ParserKind, RawHeaders
+from vernllm._io.wire import NETWORK_FAILURES, TIMEOUTS, Limits, Wire
 
-RawHeaders: TypeAlias = list[tuple[bytes, bytes]]
+_IP_ADDRESS = re.compile(r"[0-9.]+|.*:.*")
 
 
 class Destination(NamedTuple):
@@ -34,83 +37,6 @@ class Connection(Protocol):
         ...
 
 
-class Parser(Protocol):
-    """HTTP on a socket that is already connected."""
-
-    async def send(
-        self, url: httpcore.URL, headers: RawHeaders, body: bytes, method: bytes = b"POST"
-    ) -> tuple[int, RawHeaders]: ...
-
-    async def read(self) -> bytes: ...
-
-    async def finish(self) -> bool: ...
-
-
-class HttpcoreParser:
-    """httpcore exchanges the heads. The body comes straight from its h11 state, all that has arrived at once.
-
-    That state is private to httpcore, hence its narrow range in pyproject.toml. Its public iterator takes
-    one HTTP chunk at a time, at twice the cost, and cannot tell of stray bytes behind a response.
-    """
-
-    def __init__(self, wire: Wire, origin: httpcore.Origin) -> None:
-        self._wire = wire
-        self._http = wire.http(origin)
-        self._h11 = cast("Any", self._http)._h11_state
-        self._response: httpcore.Response | None = None
-        self._ended = False
-        self._failure: Exception | None = None
-
-    async def send(
-        self, url: httpcore.URL, headers: RawHeaders, body: bytes, method: bytes = b"POST"
-    ) -> tuple[int, RawHeaders]:
-        request, http = httpcore.Request(method, url, content=body), self._http
-        request.headers = headers
-        self._ended = False
-        if isinstance(http, httpcore.HTTP11Connection):
-            response = self._response = http.handle_request(request)
-        else:
-            response = self._response = await http.handle_async_request(request)
-        return response.status, response.headers
-
-    async def read(self) -> bytes:
-        while not self._ended:
-            if self._failure is not None:
-                raise httpcore.RemoteProtocolError(self._failure) from self._failure
-            if body := self._parsed():
-                return body
-            if not self._ended and self._failure is None:
-                self._h11.receive_data(await self._wire.receive())
-        return b""
-
-    def _parsed(self) -> bytes:
-        pieces: list[bytes] = []
-        next_event = self._h11.next_event
-        try:
-            # h11 gives an event with data, an event that ends the message, or a class that asks for more.
-            while (data := getattr(event := next_event(), "data", None)) is not None:
-                pieces.append(data)
-            self._ended = getattr(event, "__name__", "") != "NEED_DATA"
-        except Exception as error:
-            self._failure = error  # Raised once what came before it has been read.
-        return b"".join(pieces)
-
-    async def finish(self) -> bool:
-        response, self._response = self._response, None
-        # Stray bytes would be taken for the answer to the next request.
-        if response is None or not self._ended or self._h11.trailing_data[0]:
-            return False
-        if isinstance(self._http, httpcore.HTTP11Connection):
-            response.close()
-        else:
-            await response.aclose()
-        return self._http.is_idle()
-
-
-class ParserKind(Protocol):
-    def __call__(self, wire: Wire, origin: httpcore.Origin) -> Parser: ...
-
-
 class SocketConnection:
     """Reaches the origin, directly or through a proxy, and then speaks HTTP to it."""
 
@@ -127,10 +53,11 @@ class SocketConnection:
     async def send(
         self, url: httpcore.URL, headers: RawHeaders, body: bytes, limits: Limits
     ) -> tuple[int, RawHeaders]:
-        self.wire.limits = limits
         if not self._connected:
+            self.wire.limits = limits.within(limits.connect_timeout)
             await self._connect()
             self._connected = True
+        self.wire.limits = limits
         if (proxy := self._forwarder) is not None:
             url, headers = (
                 _at_proxy(proxy, b"http://" + authority(url.host, url.port) + url.target),
@@ -141,7 +68,7 @@ class SocketConnection:
     async def _connect(self) -> None:
         wire, (origin, tls, proxy) = self.wire, self._destination
         first_hop = origin if proxy is None else proxy.url.origin
-        await wire.connect(first_hop.host.decode(), first_hop.port)
+        await _reach(wire, first_hop.host.decode(), first_hop.port)
         if proxy is not None and proxy.ssl_context is not None:
             await wire.secure(proxy.ssl_context, first_hop.host.decode())
         if tls is None:
@@ -155,6 +82,24 @@ class SocketConnection:
             if not 200 <= status < 300:
                 raise httpcore.ProxyError(f"the proxy refused a tunnel with HTTP {status}")
         await wire.secure(tls, origin.host.decode())
+
+
+async def _reach(wire: Wire, host: str, port: int) -> None:
+    """A host's addresses share the time, so that one that is silent leaves some for the others."""
+    limits, addresses = wire.limits, [host]
+    if not _IP_ADDRESS.fullmatch(host):
+        found = (entry[4] for entry in await wire.look_up(host, port))
+        addresses = [f"{at[0]}%{at[3]}" if len(at) == 4 and at[3] else at[0] for at in found]
+    for position, address in enumerate(addresses):
+        untried = len(addresses) - position
+        wire.limits = limits.within(limits.left() / min(untried, 4))
+        try:
+            await wire.connect(address, port)
+            break
+        except (*TIMEOUTS, *NETWORK_FAILURES):
+            if untried == 1:
+                raise
+    wire.limits = limits
 
 
 def authority(host: bytes, port: int | None) -> bytes:

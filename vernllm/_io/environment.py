@@ -41,7 +41,10 @@ def proxy_url(origin: httpcore.Origin) -> str | None:
 def as_proxy(url: str, tls: ssl.SSLContext | None) -> httpcore.Proxy:
     try:
         parts = urlsplit(url)
-        address = httpcore.URL(scheme=parts.scheme, host=parts.hostname or "", port=parts.port, target="/")
+        if not parts.hostname:
+            raise ValueError
+        host = parts.hostname.encode("idna")
+        address = httpcore.URL(scheme=parts.scheme, host=host, port=parts.port, target="/")
     except (ValueError, TypeError):
         raise LLMError("invalid_request", "the proxy URL in the environment is not valid") from None
     if parts.scheme not in ("http", "https"):
@@ -52,3 +55,10 @@ def as_proxy(url: str, tls: ssl.SSLContext | None) -> httpcore.Proxy:
         (unquote(parts.username).encode(), unquote(parts.password or "").encode()) if parts.username else None
     )
     return httpcore.Proxy(address, auth=login, ssl_context=tls if parts.scheme == "https" else None)
+
+
+def secrets_of(proxy: httpcore.Proxy) -> list[str]:
+    """The password, and the header value that holds it."""
+    if proxy.auth is None:
+        return []
+    return [proxy.auth[1].decode(), *(value.decode().removeprefix("Basic ") for _, value in proxy.headers)]

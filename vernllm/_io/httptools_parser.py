@@ -5,11 +5,8 @@ from __future__ import annotations
 import httpcore
 import httptools
 
-from vernllm._io.connection import RawHeaders
+from vernllm._io.parser import LONGEST_HEAD, RawHeaders, bad_header, head_too_long, not_http
 from vernllm._io.wire import Wire
-
-# httpcore's limit on a head; here it also bounds trailers and chunk extensions.
-_LONGEST_FRAMING = 100 * 1024
 
 
 class _Message:
@@ -42,20 +39,24 @@ class _Message:
     def on_message_complete(self) -> None:
         self.ended = self.status > 0
 
+    def ends_with_connection(self) -> bool:
+        framing = (b"content-length", b"transfer-encoding")
+        return self.status > 0 and not any(name.lower() in framing for name, _ in self.headers)
+
 
 class HttptoolsParser:
     def __init__(self, wire: Wire, origin: httpcore.Origin) -> None:
         self._wire = wire
         self._message: _Message
         self._framing = 0
-        self._failure: str | None = None
+        self._failure: Exception | None = None
 
     async def send(
         self, url: httpcore.URL, headers: RawHeaders, body: bytes, method: bytes = b"POST"
     ) -> tuple[int, RawHeaders]:
         head = b"\r\n".join([b"%b %b HTTP/1.1" % (method, url.target), *map(b": ".join, headers), b"\r\n"])
         if not head.count(b"\n") == head.count(b"\r") == len(headers) + 2:
-            raise httpcore.LocalProtocolError("a header holds a line break")
+            raise bad_header()
         self._wire.unsent += head, body
         message = self._message = _Message()
         self._framing = 0
@@ -75,25 +76,20 @@ class HttptoolsParser:
     async def _receive(self) -> None:
         """A failure is raised only once what came before it has been read."""
         message = self._message
-        if self._failure is not None or message.parser is None:
-            raise httpcore.RemoteProtocolError(self._failure)
-        if self._framing > _LONGEST_FRAMING:
-            raise httpcore.RemoteProtocolError("the response's head or framing is too long")
+        if self._failure is not None:
+            raise self._failure
+        if self._framing > LONGEST_HEAD:
+            raise head_too_long()
         data = await self._wire.receive()
         self._framing += len(data)
-        if not data:
-            framed = any(
-                name.lower() in (b"content-length", b"transfer-encoding") for name, _ in message.headers
-            )
-            message.ended, self._failure = (
-                message.status > 0 and not framed,
-                "the server closed the connection early",
-            )
+        if not data or message.parser is None:
+            message.ended = message.ends_with_connection()
+            self._failure = ConnectionError("the server closed the connection early")
             return
         try:
             message.parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._failure = f"the response is not valid HTTP: {error}"
+            self._failure = not_http(error)
 
     async def finish(self) -> bool:
         if (message := getattr(self, "_message", None)) is None:

@@ -9,9 +9,9 @@ from typing import cast
 import httpcore
 import httpx
 
-from vernllm._io.connection import RawHeaders
+from vernllm._io.parser import RawHeaders
 from vernllm._io.port import Port
-from vernllm._io.wire import Limits
+from vernllm._io.wire import FOREVER, Limits
 from vernllm._values.errors import invalid
 
 
@@ -45,7 +45,9 @@ class HttpxConnection:
         self, url: httpcore.URL, headers: RawHeaders, body: bytes, limits: Limits
     ) -> tuple[int, RawHeaders]:
         self._limits, left = limits, limits.left()
-        timeout = {"connect": limits.left_to_connect(), "read": left, "write": left, "pool": left}
+        # The async port times each wait itself. A sync transport can be given only a limit for each read.
+        each = None if self._port.is_async else left
+        timeout = {"connect": min(left, limits.connect_timeout), "read": each, "write": each, "pool": each}
         address = httpx.URL(
             scheme=url.scheme.decode(), host=url.host.decode(), port=url.port, raw_path=url.target
         )
@@ -56,23 +58,31 @@ class HttpxConnection:
             if self._port.is_async:
                 pending = cast("httpx.AsyncBaseTransport", self._transport).handle_async_request(request)
                 response: httpx.Response = await self._port.resolve(pending, left)
-                self._pieces = aiter(cast("AsyncIterable[bytes]", response.stream))
             else:
                 response = cast("httpx.BaseTransport", self._transport).handle_request(request)
-                self._pieces = iter(cast("Iterable[bytes]", response.stream))
-        self._response = response
-        return response.status_code, response.headers.raw
+        self._response, received = response, response.headers.raw
+        if response.is_stream_consumed:  # By a mock, or a transport that logs; either has decompressed it.
+            self._pieces = iter([response.content])
+            received = [header for header in received if header[0].lower() != b"content-encoding"]
+        elif self._port.is_async:
+            self._pieces = aiter(cast("AsyncIterable[bytes]", response.stream))
+        else:
+            self._pieces = iter(cast("Iterable[bytes]", response.stream))
+            # httpcore takes one limit for the whole body, at its first read.
+            request.extensions["timeout"]["read"] = max(limits.left(), min(limits.between_pieces, FOREVER))
+        return response.status_code, received
 
     async def read(self) -> bytes:
         piece: bytes | None = b""
         with _as_httpcore_errors():
             while piece == b"":
-                left = self._limits.left()
                 if isinstance(self._pieces, Iterator):
                     piece = next(self._pieces, None)
+                    self._limits.left()
                 else:
+                    left = self._limits.left()
                     piece = await self._port.resolve(anext(self._pieces, None), left)
-        return piece or b""
+        return bytes(piece or b"")
 
     async def finish(self) -> bool:
         if self._response is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import ssl
+import weakref
 from collections.abc import AsyncGenerator, Mapping
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,8 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import httpcore
 
 from vernllm._io import environment
-from vernllm._io.connection import Connection, Destination, HttpcoreParser, ParserKind, authority
+from vernllm._io.connection import Connection, Destination, authority
 from vernllm._io.fork import ForkSafe
+from vernllm._io.httpcore_parser import HttpcoreParser
+from vernllm._io.parser import ParserKind
 from vernllm._io.pool import Pool
 from vernllm._io.port import Port
 from vernllm._io.response import Response
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     import httpx
 
 _PRINTABLE = re.compile("[!-~]+")
+_DEFAULT_PORTS = {b"http": 80, b"https": 443}
 
 
 class _Address(NamedTuple):
@@ -35,12 +39,13 @@ class _Address(NamedTuple):
 def _address(text: str) -> _Address:
     try:
         url = httpcore.URL(text)
-        if url.scheme not in (b"http", b"https") or not url.host or not _PRINTABLE.fullmatch(text):
+        if url.scheme not in _DEFAULT_PORTS or not url.host or not _PRINTABLE.fullmatch(text):
             raise ValueError
     except (ValueError, TypeError):
         raise invalid("the provider built a URL that is not an ASCII http(s) URL") from None
-    host = authority(url.host, url.port)
-    return _Address(url, host, url.scheme + host)
+    # SigV4 signs the host without its default port.
+    host = authority(url.host, None if url.port == _DEFAULT_PORTS[url.scheme] else url.port)
+    return _Address(url, host, url.scheme + b"://" + host)
 
 
 async def _close_with_loop(pool: Pool) -> AsyncGenerator[None]:
@@ -74,6 +79,7 @@ class Network(ForkSafe):
         self._max_connections = max_connections
         self._max_response_bytes = max_response_bytes
         self._tls: ssl.SSLContext | None = None
+        self.proxy_secrets: tuple[str, ...] = ()
 
     async def send(
         self,
@@ -94,12 +100,12 @@ class Network(ForkSafe):
             found = self._pools.get((self._port.loop(), address.origin))
             pool = found[0] if found and not found[0].closed else await self._new_pool(address, limits)
             connection = pooled = await pool.take(limits)
-            response = Response(pooled, partial(pool.give_back, pooled), self._max_response_bytes)
+            response = Response(pooled, partial(pool.give_back, pooled), limits, self._max_response_bytes)
         else:
             from vernllm._io.httpx_connection import HttpxConnection
 
             connection = HttpxConnection(transport, self._port)
-            response = Response(connection, connection.finish, self._max_response_bytes)
+            response = Response(connection, connection.finish, limits, self._max_response_bytes)
         try:
             response.begin(*await connection.send(address.url, raw, body, limits))
         except BaseException:
@@ -108,12 +114,14 @@ class Network(ForkSafe):
         return response
 
     def _destination(self, origin: httpcore.Origin) -> Destination:
-        proxy = environment.proxy_url(origin)
-        if origin.scheme == b"https" or (proxy or "").startswith("https"):
-            with self._lock:
+        url, proxy = environment.proxy_url(origin), None
+        with self._lock:
+            if origin.scheme == b"https" or (url or "").lower().startswith("https"):
                 self._tls = self._tls or environment.tls_context()
-        tls = self._tls if origin.scheme == b"https" else None
-        return Destination(origin, tls, environment.as_proxy(proxy, self._tls) if proxy else None)
+            if url is not None:
+                proxy = environment.as_proxy(url, self._tls)
+                self.proxy_secrets = tuple({*self.proxy_secrets, *environment.secrets_of(proxy)})
+        return Destination(origin, self._tls if origin.scheme == b"https" else None, proxy)
 
     async def _new_pool(self, address: _Address, limits: Limits) -> Pool:
         loop, origin = self._port.loop(), address.url.origin
@@ -133,6 +141,9 @@ class Network(ForkSafe):
             self._pools[loop, address.origin] = pool, closer
         if closer is not None:
             await anext(closer)
+        else:
+            # Unlike `__del__`, this runs before the sockets of a client in a cycle are collected.
+            weakref.finalize(self, pool.close)
         return pool
 
     async def close(self) -> None:
@@ -144,8 +155,3 @@ class Network(ForkSafe):
                 pool.close()
             elif loop is self._port.loop():
                 await closer.aclose()
-
-    def __del__(self) -> None:
-        for pool, closer in self._pools.values():
-            if closer is None:
-                pool.close()

@@ -9,8 +9,9 @@ from collections import OrderedDict, deque
 
 import httpcore
 
-from vernllm._io.connection import Destination, ParserKind, SocketConnection
+from vernllm._io.connection import Destination, SocketConnection
 from vernllm._io.fork import ForkSafe
+from vernllm._io.parser import ParserKind
 from vernllm._io.port import Port, Waiter
 from vernllm._io.wire import Limits
 
@@ -65,7 +66,7 @@ class Pool(ForkSafe):
             return connection.wire.close(inherited=True)
         reusable = False
         try:
-            reusable = await connection.finish()
+            reusable = await connection.finish() and not connection.wire.unsent
         finally:
             with self._lock:
                 if reusable and not self.closed:

@@ -2,59 +2,72 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Awaitable, Callable
 
-from vernllm._io.connection import Connection, RawHeaders
+from vernllm._io.connection import Connection
+from vernllm._io.parser import RawHeaders
+from vernllm._io.wire import Limits
 from vernllm._values.errors import LLMError
 
-_INFLATE_STEP = 256 * 1024
+_DEFLATED_STEP = 16 * 1024
+_INFLATED_STEP = 256 * 1024
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+# Three bytes of JSON such as `[],` decode to some 70, so a large body's values are counted as well.
+_UNCOUNTED_BYTES = 1024 * 1024
+_BYTES_PER_VALUE = 16
+_VALUES_ALWAYS_ALLOWED = 4 * 1024 * 1024
+_NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b"{[,"))
 
 
 class Response:
     __slots__ = (
-        "_compressed",
         "_connection",
-        "_inflater",
         "_limit",
+        "_limits",
         "_size",
+        "_source",
+        "_values",
         "close",
         "headers",
         "status",
     )
 
-    def __init__(self, connection: Connection, close: Callable[[], Awaitable[object]], limit: float) -> None:
+    def __init__(
+        self, connection: Connection, close: Callable[[], Awaitable[object]], limits: Limits, limit: float
+    ) -> None:
         self.status = 0
         self.headers: dict[str, str] = {}
         self._connection = connection
+        self._source: Connection | _Inflater = connection
         self.close = close
+        self._limits = limits
         self._limit = limit
         self._size = 0
-        self._inflater: zlib._Decompress | None = None  # pyright: ignore[reportPrivateUsage]
-        self._compressed = b""
+        self._values = 0
 
     def begin(self, status: int, headers: RawHeaders) -> None:
         self.status = status
         self.headers = {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in headers}
         encoding = self.headers.get("content-encoding", "identity").lower()
         if encoding in ("gzip", "x-gzip", "deflate"):
-            self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-        if status >= 300:
-            return
-        if self._inflater is None and encoding not in ("identity", ""):
-            raise LLMError(
-                "malformed_response", f"the reply has an encoding that was not offered: {encoding}"
-            )
-        if (length := self.headers.get("content-length", "")).isdecimal() and float(length) > self._limit:
-            raise self._too_large()
+            self._source = _Inflater(self._connection, self._limits, self._limit)
+        elif status < 300 and encoding not in ("identity", ""):
+            raise LLMError("malformed_response", "the reply has a content-encoding that was not offered")
+        length = self.headers.get("content-length", "")
+        if status < 300 and length.isdecimal() and float(length) > self._limit:
+            raise _too_large(self._limit)
 
     async def read(self) -> bytes:
         """The next piece of the body, or nothing at its end."""
-        piece = await (self._connection.read() if self._inflater is None else self._inflate())
+        piece = await self._source.read()
         self._size += len(piece)
         if self._size > self._limit:
-            raise self._too_large()
+            raise _too_large(self._limit)
+        if self._size > _UNCOUNTED_BYTES and self._limit != math.inf:
+            self._count_values(piece)
         return piece
 
     async def read_all(self) -> bytes:
@@ -67,26 +80,56 @@ class Response:
             more = await self.read()
         return bytes(body)
 
-    async def _inflate(self) -> bytes:
-        while (inflater := self._inflater) is not None:
-            if inflater.eof and self._compressed:
-                inflater = self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-            try:
-                piece = b"" if inflater.eof else inflater.decompress(self._compressed, _INFLATE_STEP)
-            except zlib.error as error:
-                raise LLMError("malformed_response", "the reply's compression is damaged") from error
-            self._compressed = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            if piece:
-                return piece
-            if not self._compressed:
-                self._compressed = await self._connection.read()
-                if not self._compressed:
-                    break
-        if inflater is not None and not inflater.eof:
-            raise ConnectionError("the compressed reply is cut short")
-        return b""
+    def _count_values(self, piece: bytes) -> None:
+        marks = piece.translate(None, _NOT_BEFORE_A_VALUE)
+        self._values += len(marks) + marks.count(b"{")  # An object takes about twice the memory.
+        if self._values > (allowed := max(self._limit // _BYTES_PER_VALUE, _VALUES_ALWAYS_ALLOWED)):
+            raise LLMError(
+                "response_too_large",
+                f"the reply has more JSON values than max_response_bytes allows ({allowed:,})",
+            )
 
-    def _too_large(self) -> LLMError:
-        return LLMError(
-            "response_too_large", f"the reply is larger than max_response_bytes ({self._limit:,})"
-        )
+
+class _Inflater:
+    """Works in small steps, since a few bytes can stand for any amount of output, or for none."""
+
+    def __init__(self, connection: Connection, limits: Limits, limit: float) -> None:
+        self._connection = connection
+        self._limits = limits
+        self._limit = limit
+        self._received = 0
+        self._rest = memoryview(b"")
+        self._member = zlib.decompressobj(_GZIP_OR_ZLIB)
+
+    async def read(self) -> bytes:
+        while not (piece := self._step()):
+            if self._rest:
+                continue
+            self._rest = memoryview(await self._connection.read())
+            self._received += len(self._rest)
+            if self._received > self._limit:
+                raise _too_large(self._limit)
+            if not self._rest:
+                if not self._member.eof:
+                    raise ConnectionError("the compressed reply is cut short")
+                break
+        return piece
+
+    def _step(self) -> bytes:
+        self._limits.left()
+        if self._member.eof:
+            if not self._rest:
+                return b""
+            self._member = zlib.decompressobj(_GZIP_OR_ZLIB)
+        member, step = self._member, self._rest[:_DEFLATED_STEP]
+        try:
+            piece = member.decompress(step, _INFLATED_STEP)
+        except zlib.error as error:
+            raise LLMError("malformed_response", "the reply's compression is damaged") from error
+        unused = member.unused_data if member.eof else member.unconsumed_tail
+        self._rest = self._rest[len(step) - len(unused) :]
+        return piece
+
+
+def _too_large(limit: float) -> LLMError:
+    return LLMError("response_too_large", f"the reply is larger than max_response_bytes ({limit:,})")

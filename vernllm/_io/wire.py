@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import select
 import ssl
 import time
-from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
 import httpcore
 
@@ -13,42 +13,50 @@ TIMEOUTS = (httpcore.TimeoutException, TimeoutError)
 NETWORK_FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, OSError)
 
 PIECE = 64 * 1024
+FOREVER = 1e6  # Seconds. Sockets refuse infinity.
+
+Unsent: TypeAlias = list[bytes | memoryview]
 
 
 class Limits:
     """When the present wait must end, on the real clock. Every read and write gets the time left."""
 
-    __slots__ = ("connect_timeout", "expires")
+    __slots__ = ("between_pieces", "connect_timeout", "expires")
 
     def __init__(self, expires: float, connect_timeout: float) -> None:
         self.expires = expires
         self.connect_timeout = connect_timeout
+        # The longest that a stream's later waits may be, for a transport that must be told in advance.
+        self.between_pieces = 0.0
 
     def left(self) -> float:
         left = self.expires - time.monotonic()
         if left <= 0:
             raise httpcore.ReadTimeout
-        return left if left < 1e6 else 1e6  # Sockets refuse infinity.
+        return left if left < FOREVER else FOREVER
 
-    def left_to_connect(self) -> float:
-        return min(self.left(), self.connect_timeout)
+    def within(self, seconds: float) -> Limits:
+        return Limits(min(self.expires, time.monotonic() + seconds), self.connect_timeout)
 
 
 class Wire(Protocol):
     limits: Limits
     # Written by the next `receive`, so that a head and a small body share a packet.
-    unsent: list[bytes]
+    unsent: Unsent
 
-    async def connect(self, host: str, port: int) -> None: ...
+    async def look_up(self, host: str, port: int) -> list[tuple[Any, ...]]:
+        """What `getaddrinfo` gives."""
+        ...
+
+    async def connect(self, address: str, port: int) -> None: ...
 
     async def secure(self, tls: ssl.SSLContext, host: str) -> None: ...
 
     async def receive(self) -> bytes:
-        """The next bytes, or nothing once the peer has closed."""
-        ...
+        """The next bytes, or nothing once the peer has closed.
 
-    def http(self, origin: httpcore.Origin) -> httpcore.HTTP11Connection | httpcore.AsyncHTTP11Connection:
-        """httpcore's connection of the right kind, over this socket."""
+        A server may refuse a large request without reading it, so bytes can come while some are unsent.
+        """
         ...
 
     def is_stale(self) -> bool:
@@ -59,10 +67,20 @@ class Wire(Protocol):
         """`inherited` means in a forked child, which must not disturb the parent's use of the socket."""
 
 
-def packets(unsent: list[bytes]) -> Iterable[bytes]:
-    """Takes what is unsent: as one packet if it is small, else in slices, so that it is never copied whole."""
-    taken = unsent.copy()
-    unsent.clear()
-    if sum(map(len, taken)) < PIECE:
-        return (b"".join(taken),)
-    return (data[start : start + PIECE] for data in taken for start in range(0, len(data), PIECE))
+def next_packet(unsent: Unsent) -> bytes | memoryview:
+    """Takes all that is unsent if it is small, else a slice, so that a large body is never copied whole."""
+    if sum(map(len, unsent)) <= PIECE:
+        packet = b"".join(unsent)
+        unsent.clear()
+        return packet
+    first = memoryview(unsent[0])
+    unsent[:1] = [first[PIECE:]] if len(first) > PIECE else []
+    return first[:PIECE]
+
+
+def has_input(descriptor: int) -> bool:
+    if not hasattr(select, "poll"):
+        return bool(select.select([descriptor], [], [], 0)[0])
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(0))

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import string
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -23,6 +24,9 @@ from vernllm.providers import Auth, HttpRequest, StreamDecoder
 _LONGEST_ERROR_BODY = 1024 * 1024
 # After a stream's end marker, the rest of its body is worth this wait, to keep the connection.
 _LINGER_SECONDS = 0.05
+# The status alone is enough to classify a failure, so its explanation is worth only this wait.
+_ERROR_BODY_SECONDS = 2.0
+_KEY_CHARACTERS = (string.ascii_letters + string.digits + "-_.~+/=%\\").encode()
 
 
 class Exchange:
@@ -50,6 +54,8 @@ class Exchange:
         provider = leg.route.provider
         decoder = provider.stream_decoder(self.reply) if leg.prompt.stream else None
         self._allow(leg.request.timeout, "request_timeout")
+        if decoder is not None:
+            self._limits.between_pieces = min(leg.request.chunk_idle_timeout or math.inf, call.left())
         try:
             auth = provider.auth
             headers = self._headers(None if auth is None else auth.ready(http) or await self._fetch(auth))
@@ -58,9 +64,7 @@ class Exchange:
             try:
                 self.status, self.headers = response.status, response.headers
                 if response.status >= 300:
-                    raise provider.decode_error(
-                        response.status, response.headers, await _error_body(response)
-                    )
+                    raise await self._refusal(response)
                 if decoder is not None:
                     return await self._relay(response, decoder)
                 body = await response.read_all()
@@ -69,7 +73,7 @@ class Exchange:
         except TIMEOUTS as error:
             raise self._timeout_error() from error
         except NETWORK_FAILURES as error:
-            code: ErrorCode = "stream_incomplete" if decoder and self.status == 200 else "connection_failed"
+            code: ErrorCode = "stream_incomplete" if decoder and self.status else "connection_failed"
             why = str(error) or type(error).__name__
             raise LLMError(code, f"the connection to {provider.endpoint} failed: {why}") from error
         try:
@@ -104,6 +108,12 @@ class Exchange:
                 **{name: f"{own[name]},{extra[name]}" for name in own if name in extra},
             }
         return headers
+
+    async def _refusal(self, response: Response) -> LLMError:
+        self._call.redactor.secrets += self._call.env.network.proxy_secrets
+        self._limits.expires = self._limits.within(_ERROR_BODY_SECONDS).expires
+        body = await _error_body(response)
+        return self._leg.route.provider.decode_error(response.status, response.headers, body)
 
     async def _relay(self, response: Response, decoder: StreamDecoder) -> None:
         call, reply, idle = self._call, self.reply, self._leg.request.chunk_idle_timeout
@@ -140,9 +150,14 @@ class Exchange:
             if call.delivered:
                 self._allow(idle, "idle_timeout")
         self._limits.expires = time.monotonic() + _LINGER_SECONDS
-        with contextlib.suppress(LLMError, *TIMEOUTS, *NETWORK_FAILURES):
+        try:
             while await response.read():
                 pass
+        except (*TIMEOUTS, *NETWORK_FAILURES):
+            pass
+        except LLMError as error:
+            if error.code != "response_too_large":
+                raise  # gzip's checksum comes last, and covers the whole answer.
 
     def _timeout_error(self) -> LLMError:
         request, endpoint = self._leg.request, self._leg.route.provider.endpoint
@@ -161,7 +176,9 @@ class Exchange:
         why = str(error) if isinstance(error, msgspec.DecodeError) else type(error).__name__
         kind = self.headers.get("content-type", "no content type")
         message = f"the reply is not in {type(self._leg.route.provider).__name__}'s format: {why} ({kind})"
-        raw_output = None if body is None else body[:_LONGEST_ERROR_BODY].decode(errors="replace")
+        if body is not None and len(body) > _LONGEST_ERROR_BODY:
+            body = _cut(body)
+        raw_output = None if body is None else body.decode(errors="replace")
         return LLMError(code, message, status=self.status, raw_output=raw_output)
 
 
@@ -171,9 +188,16 @@ def _without_data(error: Exception) -> Exception | None:
 
 
 async def _error_body(response: Response) -> bytes:
-    """As much as can be had: the status alone is enough to classify the failure."""
+    """As much as can be had."""
     body = bytearray()
-    with contextlib.suppress(LLMError, *NETWORK_FAILURES):
-        while len(body) < _LONGEST_ERROR_BODY and (piece := await response.read()):
+    with contextlib.suppress(LLMError, *TIMEOUTS, *NETWORK_FAILURES):
+        while len(body) < _LONGEST_ERROR_BODY:
+            if not (piece := await response.read()):
+                return bytes(body)
             body += piece
-    return bytes(body)
+    return _cut(bytes(body))
+
+
+def _cut(body: bytes) -> bytes:
+    """Drops the last word too: half a key would get past redaction."""
+    return body[:_LONGEST_ERROR_BODY].rstrip(_KEY_CHARACTERS)

@@ -13,6 +13,7 @@ from urllib.parse import quote, urlsplit
 from msgspec import Struct
 
 from vernllm._values.errors import LLMError, invalid
+from vernllm._values.headers import checked_headers
 from vernllm.providers._auth import Auth
 from vernllm.providers._wire import HttpRequest
 
@@ -93,7 +94,10 @@ class SigV4(Auth):
                 "no AWS credentials: set AWS_BEARER_TOKEN_BEDROCK, or AWS_ACCESS_KEY_ID and "
                 "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or pass credentials= to the provider",
             )
-        keys = _Keys(frozen.access_key, frozen.secret_key, frozen.token, time.time())
+        # Both go into headers.
+        sent = {"access-key": frozen.access_key, "session-token": frozen.token or ""}
+        access_key, token = checked_headers(sent, "AWS credentials").values()
+        keys = _Keys(access_key, frozen.secret_key, token, time.time())
         refresh_needed = getattr(credentials, "refresh_needed", None)
         expiring = refresh_needed is not None and refresh_needed(2 * _REUSE_SECONDS)
         self._keys = None if expiring else keys

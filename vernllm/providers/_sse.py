@@ -5,6 +5,7 @@ from collections.abc import Callable
 from vernllm._values.errors import LLMError
 from vernllm._values.reply import Reply
 
+_BRACE = ord("{")
 _BOM = b"\xef\xbb\xbf"
 _IGNORED_FIELDS = (b":", b"event", b"id", b"retry")
 
@@ -14,11 +15,20 @@ class SseDecoder:
 
     `[DONE]` ends the reply. Lines that are not SSE go to `on_body` at the end, since servers answer
     some streams with a plain JSON error or reply.
+
+    Set `needs_finish` for a format whose own end marker is not `[DONE]`. A proxy writes that even after
+    its upstream has broken off, so it then counts only after a finish reason.
     """
 
     def __init__(
-        self, reply: Reply, on_data: Callable[[bytes], None], on_body: Callable[[bytes, Reply], None]
+        self,
+        reply: Reply,
+        on_data: Callable[[bytes], None],
+        on_body: Callable[[bytes, Reply], None],
+        *,
+        needs_finish: bool = False,
     ) -> None:
+        self._needs_finish = needs_finish
         self._reply = reply
         self._on_data = on_data
         self._on_body = on_body
@@ -39,7 +49,8 @@ class SseDecoder:
         lines = data.splitlines()
         rest = b"" if last in (10, 13) else lines.pop()
         if self._partial_line and lines:
-            lines[0] = bytes(self._partial_line + lines[0])
+            self._partial_line += lines[0]
+            lines[0] = bytes(self._partial_line)
             self._partial_line.clear()
         if rest:
             self._partial_line += rest
@@ -47,16 +58,24 @@ class SseDecoder:
             if not line:
                 if (event := self._data) is not None:
                     self._data = None
-                    if event == b"[DONE]":
-                        self._reply.ended = True
-                    elif event:
-                        self._on_data(event if type(event) is bytes else bytes(event))
+                    if event and event[0] == _BRACE and type(event) is bytes:
+                        self._on_data(event)
+                    else:
+                        self._uncommon_event(bytes(event))
                     if self._reply.ended:
                         return
             elif self._data is None and line[:6] == b"data: ":
                 self._data = line[6:]
             elif not line.startswith(_IGNORED_FIELDS):
                 self._uncommon_line(line.removeprefix(_BOM))
+
+    def _uncommon_event(self, event: bytes) -> None:
+        if (content := event.strip()) == b"[DONE]":
+            if self._needs_finish and self._reply.finish is None:
+                raise LLMError("stream_incomplete", "the stream ended before the reply was finished")
+            self._reply.ended = True
+        elif content:
+            self._on_data(event)
 
     def _uncommon_line(self, line: bytes) -> None:
         field, _, value = line.partition(b":")

@@ -61,4 +61,4 @@ class Anthropic(Provider):
 
     def stream_decoder(self, reply: Reply) -> StreamDecoder:
         """Reads a message's events."""
-        return SseDecoder(reply, EventReader(reply).read, read_body)
+        return SseDecoder(reply, EventReader(reply).read, read_body, needs_finish=True)
