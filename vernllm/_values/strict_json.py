@@ -1,5 +1,6 @@
 """JSON as a model must write it, and JSON for the values that users hand us."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -54,7 +55,7 @@ def _too_deep(data: bytes) -> bool:
     return True
 
 
-def _plain(value: Any) -> object:
+def plain(value: Any) -> object:
     if hasattr(value, "__pydantic_serializer__"):
         return value.__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
     if isinstance(value, str):
@@ -66,13 +67,17 @@ def _plain(value: Any) -> object:
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 
-_encode_any = msgspec.json.Encoder(enc_hook=_plain).encode
-_encode_sorted = msgspec.json.Encoder(enc_hook=_plain, order="deterministic").encode
+_encode_any = msgspec.json.Encoder(enc_hook=plain).encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=plain, order="deterministic").encode
 
 
-def to_json(value: object, what: str, *, sort: bool = False) -> bytes:
+def to_json(
+    value: object, what: str, *, sort: bool = False, hook: Callable[[Any], object] | None = None
+) -> bytes:
     """Encodes the caller's value, or raises `invalid_request` naming `what`."""
     try:
+        if hook is not None:
+            return msgspec.json.encode(value, enc_hook=hook)
         return _encode_sorted(value) if sort else _encode_any(value)
     except UnicodeEncodeError:
         raise invalid(f"{what} holds a lone surrogate, which is not valid Unicode text") from None

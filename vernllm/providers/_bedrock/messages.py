@@ -9,6 +9,7 @@ from vernllm._values.errors import unsupported
 from vernllm._values.media import PDF, Block, Image
 from vernllm._values.prompt import AssistantTurn, PastCall, PastResult, Turn, UserTurn
 from vernllm.providers._bedrock.models import Family
+from vernllm.providers._body import Base64
 from vernllm.providers._replay import pieces, with_fit_ids
 
 # Stands where Converse demands a message or a text that the conversation lacks. Blank text is rejected.
@@ -83,7 +84,7 @@ def _user_blocks(given: tuple[Block, ...], document_names: dict[str, int]) -> li
 
 def _source(media: Image | PDF) -> dict[str, Any]:
     if media.url is None:
-        return {"bytes": media.data}
+        return {"bytes": Base64(media.data or b"")}
     if not media.url.startswith("s3://"):
         raise unsupported("media_url", "Bedrock fetches only s3:// URLs; pass the data")
     return {"s3Location": {"uri": media.url}}

@@ -9,6 +9,7 @@ import msgspec
 from vernllm._values.errors import unsupported
 from vernllm._values.media import Block, Image
 from vernllm._values.prompt import AssistantTurn, PastCall, ToolTurn, Turn, UserTurn
+from vernllm.providers._body import media_url
 from vernllm.providers._replay import pieces, with_fit_ids
 from vernllm.providers._vendors import Quirks
 
@@ -47,12 +48,12 @@ def _part(block: Block, quirks: Quirks) -> dict[str, Any]:
     if isinstance(block, str):
         return {"type": "text", "text": block}
     if isinstance(block, Image):
-        return {"type": "image_url", "image_url": {"url": block.as_url()}}
+        return {"type": "image_url", "image_url": {"url": media_url(block)}}
     if quirks.pdf == "document_url":
-        return {"type": "document_url", "document_url": block.as_url(), "document_name": block.filename}
+        return {"type": "document_url", "document_url": media_url(block), "document_name": block.filename}
     if block.data is None and quirks.pdf != "file_or_url":
         raise unsupported("pdf_url", "Chat Completions takes a PDF's data, not its URL")
-    return {"type": "file", "file": {"filename": block.filename, "file_data": block.as_url()}}
+    return {"type": "file", "file": {"filename": block.filename, "file_data": media_url(block)}}
 
 
 def _assistant(turn: AssistantTurn, quirks: Quirks, service: str) -> Message:

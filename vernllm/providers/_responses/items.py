@@ -7,6 +7,7 @@ import msgspec
 
 from vernllm._values.media import Block, Image
 from vernllm._values.prompt import AssistantTurn, PastCall, ToolTurn, Turn, UserTurn
+from vernllm.providers._body import media_url
 from vernllm.providers._replay import pieces, with_fit_ids
 
 _CALL_ID = re.compile(r".{1,64}", re.DOTALL)
@@ -57,7 +58,7 @@ def _part(block: Block) -> dict[str, object]:
     if isinstance(block, str):
         return {"type": "input_text", "text": block}
     if isinstance(block, Image):
-        return {"type": "input_image", "image_url": block.as_url(), "detail": "auto"}
+        return {"type": "input_image", "image_url": media_url(block), "detail": "auto"}
     if block.url is not None:
         return {"type": "input_file", "file_url": block.url}
-    return {"type": "input_file", "filename": block.filename, "file_data": block.as_url()}
+    return {"type": "input_file", "filename": block.filename, "file_data": media_url(block)}
