@@ -229,7 +229,6 @@ def test_an_echoed_key_is_in_no_span(client, server, otel):
     assert KEY not in otel.reader.get_metrics_data().to_json()
 
 
-@pytest.mark.xfail(reason="the redactor learns a key only when it is sent")
 def test_a_key_in_a_prompt_that_is_never_sent_is_in_no_span(client, server, otel):
     llm = client(
         OpenAIChat("m", api_key=KEY, base_url=server.url), middleware=otel.tracing(capture_content=True)

@@ -87,6 +87,7 @@ AWKWARD_VALUES = [
     msgspec.Raw(b'{ "a": 1.50 }'),
     [2**70, 1e300, float("nan")],
     '{"looks": "like JSON"}',
+    "null",
 ]
 HISTORIES = {
     **{name: keywords["history"] for name, keywords in REQUESTS.items() if "history" in keywords},
@@ -167,6 +168,7 @@ def test_a_call_that_no_longer_fits_its_tool_is_named():
     [
         bytes.decode,
         memoryview,
+        lambda data: json.dumps(json.loads(data, parse_int=float)),
         lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"),
         lambda data: "\ufeff" + data.decode(),
         lambda data: json.dumps({**json.loads(data), "_id": 7}, sort_keys=True, indent="\t"),
@@ -186,7 +188,7 @@ def file_of(*items, version=1):
     [
         (file_of({"type": "video"}, version=2), "version 2.*upgrade vernllm"),
         (file_of(version="1"), "must be the number 1"),
-        (b"", "damaged"),
+        (b"", "it is empty"),
         (file_of()[:-5], "damaged.*truncated"),
         (file_of().encode("utf-16"), "not UTF-8"),
         ('{"messages": []}', "did not write this"),

@@ -170,7 +170,7 @@ def load_history(
     except LLMError:
         raise
     except _UNREADABLE as error:
-        why = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+        why = "it is not UTF-8" if isinstance(error, UnicodeError) else error if data else "it is empty"
         raise LLMError("invalid_history", f"the stored history is damaged: {why}") from None
 
 
@@ -186,7 +186,8 @@ def _check_heading(heading: _Heading) -> None:
 
 def _read(data: bytes | str, tools: Mapping[str, Tool]) -> list[HistoryItem]:
     history: list[HistoryItem] = []
-    for index, item in enumerate(msgspec.json.decode(data, type=_File).items):
+    # Not strict, since document stores give whole numbers back as floats.
+    for index, item in enumerate(msgspec.json.decode(data, type=_File, strict=False).items):
         try:
             history.append(_loaded(item, tools))
         except LLMError as error:
