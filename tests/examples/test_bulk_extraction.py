@@ -52,7 +52,11 @@ def test_an_interrupted_run_resumes_without_paying_twice(server, tmp_path, monke
 
     server.script(answer)
     first = subprocess.Popen(
-        command("bulk_extraction.py", *arguments), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        command("bulk_extraction.py", *arguments),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A shell's background jobs, such as this test may be, ignore SIGINT and pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert b"Interrupted" in first.communicate(timeout=60)[1]
     paid = len(server.requests)
