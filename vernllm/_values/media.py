@@ -2,8 +2,7 @@
 
 from typing import TypeAlias
 
-from msgspec import Raw, Struct
-from msgspec.json import Encoder
+from msgspec import Struct
 
 from vernllm._values.errors import invalid
 
@@ -27,17 +26,6 @@ class _Media(Struct, frozen=True, omit_defaults=True):
     def __repr__(self) -> str:
         source = f"url={self.url!r}" if self.data is None else f"<{len(self.data)} bytes>"
         return f"{type(self).__name__}({source}, media_type={self.media_type!r})"
-
-    def as_url(self) -> str | Raw:
-        """For a JSON body: the URL, or the inline data as a `data:` URL that is already encoded."""
-        if self.data is None:
-            return self.url or ""
-        # Megabytes are written once: the comma takes the place of the base64 string's opening quote.
-        encoded = bytearray(f'"data:{self.media_type};base64'.encode())
-        comma = len(encoded)
-        Encoder().encode_into(self.data, encoded, comma)
-        encoded[comma] = ord(",")
-        return Raw(encoded)
 
 
 class Image(_Media, frozen=True, tag="image"):

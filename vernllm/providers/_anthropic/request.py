@@ -11,6 +11,7 @@ from vernllm._values.prompt import AssistantTurn, PastCall, PastResult, Prompt, 
 from vernllm._values.shape import Shape
 from vernllm._values.strict_json import to_json
 from vernllm._values.tools import Tool
+from vernllm.providers._body import Base64
 from vernllm.providers._claude.thinking import Thinking
 from vernllm.providers._claude.tools import described, parameters, tool_choice
 from vernllm.providers._dialects import anthropic_output
@@ -126,7 +127,7 @@ def _user_block(block: str | Image | PDF) -> dict[str, Any]:
         return {"type": "text", "text": block}
     source: dict[str, object]
     if block.url is None:
-        source = {"type": "base64", "media_type": block.media_type, "data": block.data}
+        source = {"type": "base64", "media_type": block.media_type, "data": Base64(block.data or b"")}
     elif block.url.lower().startswith(("http://", "https://")):
         source = {"type": "url", "url": block.url}
     else:

@@ -7,6 +7,7 @@ import msgspec
 from vernllm._values.errors import unsupported
 from vernllm._values.media import Block
 from vernllm._values.prompt import AssistantTurn, PastResult, ToolTurn, Turn
+from vernllm.providers._body import Base64
 from vernllm.providers._replay import pieces
 
 # Gemini 3 rejects a step whose first call has no signature, and takes this for one that it did not make.
@@ -86,7 +87,7 @@ def _block(block: Block, vertex: bool) -> object:
     if isinstance(block, str):
         return {"text": block}
     if block.url is None:
-        return {"inlineData": {"mimeType": block.media_type, "data": block.data}}
+        return {"inlineData": {"mimeType": block.media_type, "data": Base64(block.data or b"")}}
     if media_type := block.media_type or _IMAGE_TYPES.get(_extension(block.url)):
         return {"fileData": {"mimeType": media_type, "fileUri": block.url}}
     if vertex:
