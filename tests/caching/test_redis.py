@@ -343,3 +343,25 @@ def test_a_stranded_slot_survives_a_lost_write(client):
     llm.call("Hi")
     store.down = False
     assert llm.call("Hi").content == "ok"
+
+
+def test_a_burst_that_queues_for_a_healthy_server_keeps_to_the_shared_limit(client, redis_server, closing):
+    class Queued(RedisCache):
+        delay = 0
+
+        def update(self, *args):
+            delay, self.delay = self.delay, 0
+            time.sleep(delay)
+            super().update(*args)
+
+    store = closing(Queued(redis_server.url, timeout=5))
+    one, other = (
+        client(
+            FakeProvider("ok"), rate_limit=RateLimit(requests_per_minute=1, max_queue_wait=0.1, store=store)
+        )
+        for _ in range(2)
+    )
+    one.call("Hi")
+    store.delay = 1.1
+    with pytest.raises(LLMError, match="rate_limit_queue_timeout"):
+        other.call("Hi")

@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from vernllm._io.fork import ForkSafe
-from vernllm._io.port import OutOfTime, Port
+from vernllm._io.port import OutOfTime
 from vernllm._policy.call import Call
 from vernllm._values.clock import Clock
 from vernllm._values.errors import invalid
@@ -24,6 +24,9 @@ S = TypeVar("S", bound=msgspec.Struct)
 R = TypeVar("R")
 
 _STORE_TIMEOUT = 1.0
+# A store that times itself out is waited for longer. What delays it is then our own queue for worker
+# threads, in a burst: the very time when a shared limit must hold.
+_QUEUE_TIMEOUT = 10.0
 _STORE_TTL = 24 * 3600.0
 _MOST_LOCAL_KEYS = 1024
 
@@ -65,7 +68,7 @@ class States(ForkSafe, Generic[S]):
         if self._store is None or local:
             return self.update_local(key, change)
         try:
-            outcome = await self._update_store(call.env.port, self._store, key, change)
+            outcome = await self._update_store(call, self._store, key, change)
         except Exception as error:
             if not self._store_failing:
                 call.log(
@@ -79,7 +82,7 @@ class States(ForkSafe, Generic[S]):
         return outcome
 
     async def _update_store(
-        self, port: Port, store: StateStore, key: str, change: Callable[[S, float, bool], R]
+        self, call: Call, store: StateStore, key: str, change: Callable[[S, float, bool], R]
     ) -> R:
         outcomes: list[R] = []
         wanted = True
@@ -97,12 +100,15 @@ class States(ForkSafe, Generic[S]):
             after = msgspec.json.encode(state)
             return None if after == before else after
 
+        port, patience = call.env.port, _STORE_TIMEOUT
+        if getattr(store, "times_out", False):
+            patience = max(min(call.ends_at - call.env.clock.now(), _QUEUE_TIMEOUT), patience)
         try:
             # Shielded, so that a cancelled caller knows what it took and can give it back.
             work = partial(store.update, key, apply, _STORE_TTL)
-            await port.shield(port.blocking(work, _STORE_TIMEOUT, strict=True))
+            await port.shield(port.blocking(work, patience, strict=True))
         except OutOfTime:
-            raise TimeoutError(f"it gave no answer in {_STORE_TIMEOUT:g} s") from None
+            raise TimeoutError(f"it gave no answer in {patience:.2g} s") from None
         finally:
             with self._lock:
                 wanted = False

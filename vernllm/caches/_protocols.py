@@ -41,7 +41,11 @@ class Lease(Protocol):
 
 
 class StateStore(Protocol):
-    """Holds the state of a circuit breaker or rate limit for many processes."""
+    """Holds the state of a circuit breaker or rate limit for many processes.
+
+    Local state stands in for an `update` that raises or takes over a second. An optional member,
+    `times_out = True`, promises that it gives up by itself, and extends that second to ten.
+    """
 
     def update(self, key: str, change: Callable[[bytes | None, float], bytes | None], ttl: float, /) -> None:
         """Atomically replaces the value with `change(value, now)`, unless that gives `None`.

@@ -24,6 +24,8 @@ class RedisCache:
         lease_ttl: Seconds within which other processes take over the call of one that died.
     """
 
+    times_out: bool = True
+
     def __init__(
         self,
         url: str,
