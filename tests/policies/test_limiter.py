@@ -198,6 +198,16 @@ def test_a_slot_stranded_in_a_failing_store_is_freed_when_it_is_back(limited, se
     assert [llm.call("hi").content, other.call("hi").content] == ["ok", "ok"]
 
 
+def test_a_stream_keeps_its_shared_slot_past_the_timeout_for_its_first_chunk(limited, server):
+    store = Store()
+    llm = limited(max_concurrent=1, max_queue_wait=1, store=store)
+    server.script(stalled(server, chunk("He")), text())
+    with reading(llm, "hi", timeout=20) as read:
+        read()
+        store.now = 100
+        fails("rate_limit_queue_timeout", llm.call, "hi")
+
+
 def test_waiting_and_looking_write_nothing_to_a_store(limited):
     store = Store()
     llm = limited(requests_per_minute=1, store=store)

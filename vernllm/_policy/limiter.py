@@ -4,8 +4,8 @@ import inspect
 import logging
 import math
 from collections import OrderedDict
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar
 
 from vernllm._io.fork import ForkSafe
 from vernllm._io.port import Waiter
@@ -21,9 +21,13 @@ from vernllm._values.events import LimitName, RateLimitedEvent
 from vernllm._values.prompt import Prompt
 from vernllm._values.usage import Usage
 
+R = TypeVar("R")
+
 _REMAINING_HEADERS = ("x-ratelimit-remaining-requests", "anthropic-ratelimit-requests-remaining")
 # Another process cannot wake us when it frees a slot or returns tokens.
 _POLL_SECONDS = {"concurrency": 0.05, "tpm": 1.0, "rpm": 5.0}
+# How long a store keeps the slot of an attempt whose length `timeout` does not bound.
+_UNBOUNDED_SECONDS = 600.0
 
 
 class Limiter(Protocol):
@@ -65,7 +69,8 @@ class QueueLimiter(ForkSafe):
         self._blocking: LimitName = "concurrency"
 
     async def acquire(self, call: Call, target: str, prompt: Prompt, timeout: float | None) -> Permit:
-        permit = Permit(new_token(), await self._tokens_for(call, prompt), timeout or 600.0)
+        lifetime = max(timeout or _UNBOUNDED_SECONDS, _UNBOUNDED_SECONDS if prompt.stream else 0)
+        permit = Permit(new_token(), await self._tokens_for(call, prompt), lifetime)
         try:
             if self._queue or await self._take(call, permit):
                 started = self._clock.now()
@@ -100,30 +105,35 @@ class QueueLimiter(ForkSafe):
 
     async def _take(self, call: Call, permit: Permit) -> float:
         """Zero once granted, else the seconds until it is worth asking again."""
-
-        def step(buckets: Buckets, now: float, shared: bool) -> tuple[LimitName, float] | None:
-            self._free_stranded(buckets, permit, shared)
-            blocked = buckets.take(self._limits, permit, now, shared)
-            if shared and permit.granted:
-                self._stranded.discard(permit.name)
-            return blocked
-
-        if (blocked := await self._states.update(call, self._key, step)) is None:
+        blocked = await self._update(
+            call, permit, lambda buckets, now, shared: buckets.take(self._limits, permit, now, shared)
+        )
+        if blocked is None:
             return 0.0
         self._blocking, wait = blocked
         return min(wait, _POLL_SECONDS[self._blocking]) if self._states.shared else wait
 
-    def _free_stranded(self, buckets: Buckets, permit: Permit, shared: bool) -> None:
-        """A slot that a failing store could not take back is freed at the next step that reaches it."""
-        if shared:
-            self._stranded.intersection_update(
-                buckets.holders
-            )  # Forgotten only once the store shows them gone.
-            for name in self._stranded:
-                del buckets.holders[name]
-        elif permit.shared:
-            self._stranded.add(permit.name)
-            permit.shared = False
+    async def _update(
+        self, call: Call, permit: Permit, change: Callable[[Buckets, float, bool], R], *, local: bool = False
+    ) -> R:
+        """A slot that a failing store could not take back is freed by the next change that reaches it."""
+        freed: list[str] = []
+
+        def step(buckets: Buckets, now: float, shared: bool) -> R:
+            freed[:] = self._stranded if shared else ()
+            for name in freed:
+                buckets.holders.pop(name, None)
+            if permit.shared and not shared:
+                self._stranded.add(permit.name)
+                permit.shared = False
+            outcome = change(buckets, now, shared)
+            if shared and permit.granted:
+                self._stranded.discard(permit.name)
+            return outcome
+
+        outcome = await self._states.update(call, self._key, step, local=local)
+        self._stranded.difference_update(freed)  # Only now is the write known to have held.
+        return outcome
 
     async def _wait_in_queue(self, call: Call, permit: Permit, gives_up_at: float) -> None:
         queue, clock = self._queue, self._clock
@@ -170,13 +180,12 @@ class QueueLimiter(ForkSafe):
         limits, tokens = self._limits, usage.total_tokens if usage else None
         trend = -1 if self._running_low(headers) else trend
 
-        def step(buckets: Buckets, now: float, shared: bool) -> None:
-            self._free_stranded(buckets, permit, shared)
+        def settle(buckets: Buckets, now: float, shared: bool) -> None:
             buckets.settle(limits, permit, now, tokens, trend)
 
         try:
             if limits.max_concurrent or limits.tokens_per_minute or limits.aimd:
-                await self._states.update(call, self._key, step, local=not permit.shared)
+                await self._update(call, permit, settle, local=not permit.shared)
         finally:
             with self._lock:
                 self._in_flight.discard(permit.name)
