@@ -1,5 +1,6 @@
 """The error for faulty tool calls, with the history items that let the model put them right."""
 
+import string
 from collections.abc import Sequence
 
 from vernllm._policy.ids import new_call_id
@@ -12,6 +13,8 @@ from vernllm._values.tools import TOOL_NAME
 from vernllm._values.turns import Assistant, ReasoningState, ToolCall, ToolResult, User
 
 _NOT_RUN = "Not run, because another call in the same reply was faulty. Make this call again if you need it."
+_QUOTED = 2000
+_KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.+/=\\%~"
 
 
 def tool_call_error(
@@ -50,12 +53,17 @@ def _feedback(
         own = "; ".join(list(faults.get((call.id, call.name), ()))[:20])
         explanation, arguments = f"Not run: {own}." if own else _NOT_RUN, call.arguments
         if not _is_object(arguments):
-            explanation += f" You wrote: {arguments:.2000}" * bool(arguments.strip())
+            explanation += f" You wrote: {_opening(arguments)}" * bool(arguments.strip())
             arguments = "{}"
         name = call.name if TOOL_NAME.fullmatch(call.name) else "invalid_tool_name"
         mended[call_id] = ToolCall(call_id, name, None, arguments)
         results.append(ToolResult(call_id, explanation, is_error=True))
     return (Assistant(text or None, tuple(mended.values()), state), *results)
+
+
+def _opening(text: str) -> str:
+    """Cuts between words, since half of an echoed key would escape redaction."""
+    return text if len(text) <= _QUOTED else text[:_QUOTED].rstrip(_KEY_CHARACTERS) + "..."
 
 
 def _is_object(text: str) -> bool:

@@ -20,6 +20,7 @@ from vernllm._values.codes import RULES, TOOL_CALL_CODES, ErrorCode, ErrorType, 
 from vernllm._values.issues import CapabilityIssue, Issue, ToolCallIssue
 
 if TYPE_CHECKING:
+    from vernllm._values.results import HistoryItem
     from vernllm._values.turns import Assistant, ToolResult, User
     from vernllm._values.usage import Usage
 
@@ -129,7 +130,7 @@ class ToolCallError(OutputError):
     issues: tuple[ToolCallIssue, ...]  # pyright: ignore[reportIncompatibleVariableOverride]
     turns: tuple[Assistant | ToolResult | User, ...] = ()
 
-    def feedback(self) -> list[Assistant | ToolResult | User]:
+    def feedback(self) -> list[HistoryItem]:
         """History items that show the model its calls and what was wrong with each.
 
         Append them to the history that you sent, and call again.

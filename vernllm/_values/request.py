@@ -92,7 +92,8 @@ class CachedCallOptions(CallOptions[T], Generic[T], total=False):
 class Request(msgspec.Struct, frozen=True, kw_only=True):
     """A call as middleware sees it: its keywords, with the primary target's settings filled in.
 
-    Three fields only inform: `stream`, and the `vendor` and `endpoint` of the primary target.
+    Four fields only inform: `stream`; `deleting`, for `delete_cached`, which runs middleware only to find
+    its key; and the `vendor` and `endpoint` of the primary target.
     `redact` removes credentials from text and applies the client's own `redact`.
     """
 
@@ -127,6 +128,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     cache_key: str | None = None
     cache_namespace: str | None = None
     stream: bool = False
+    deleting: bool = False
     vendor: str = ""
     endpoint: str = ""
     redact: Callable[[str], str] = str

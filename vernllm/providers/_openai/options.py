@@ -15,6 +15,7 @@ from vernllm.providers._profile import Profile, accepted_effort, effort_of
 from vernllm.providers._vendors import Quirks
 from vernllm.providers._wire import Restore
 
+_NOT_AT_THE_ROOT = frozenset({"anyOf", "oneOf", "allOf"})
 ANSWER_TOOL = "final_answer"
 
 _EFFORTS: tuple[Effort, ...] = get_args(Effort)
@@ -76,10 +77,11 @@ class ToolEncoder:
         if tool.description:
             fields["description"] = tool.description
         fields["parameters"], restore = tool.schema, None
-        if tool.strict or inline:
-            from vernllm.providers._dialects import inlined_parameters, openai_strict_parameters
+        if tool.strict or inline or not _NOT_AT_THE_ROOT.isdisjoint(tool.schema):
+            from vernllm.providers import _dialects
 
-            adapted = tool.shape.derive(openai_strict_parameters if tool.strict else inlined_parameters)
+            plain = _dialects.inlined_parameters if inline else _dialects.anthropic_parameters
+            adapted = tool.shape.derive(_dialects.openai_strict_parameters if tool.strict else plain)
             fields["parameters"], restore = adapted.schema, adapted.restore
         if tool.strict:
             fields["strict"] = True
