@@ -8,7 +8,7 @@ import pytest
 
 from tests.caching.helpers import WEATHER, DictCache, Weather
 from tests.support.replies import KEY, chat, text, tool_calls
-from vernllm import LLMError, RateLimit, TextDelta, ToolCallDelta, Usage, define_tool
+from vernllm import LLMError, RateLimit, Target, TextDelta, ToolCallDelta, Usage, define_tool
 from vernllm.testing import FakeProvider, http_error, reply, tool_call
 
 STORED = Path(__file__).parent / "stored"
@@ -127,7 +127,7 @@ def test_a_reply_that_echoes_the_key_is_not_stored(client, server, caplog, echo)
 
 
 def test_a_result_with_no_json_form_is_still_returned(client, caplog):
-    assert client(FakeProvider("ok")).cached_call("Hi", request_id="\ud800").content == "ok"
+    assert client(Target(FakeProvider("ok"), "\ud800")).cached_call("Hi").content == "ok"
     assert "lone surrogate" in caplog.records[0].getMessage()
 
 
