@@ -32,7 +32,7 @@ from vernllm.caches import MemoryCache
 _UNCACHED_KEYWORDS = CallOptions.__optional_keys__
 _CACHED_KEYWORDS = CachedCallOptions.__optional_keys__
 _CLIENT_DEFAULTS = WholeCallOptions.__optional_keys__ | {"cache_namespace"}
-_FIXED = ("request_id", "stream", "vendor", "endpoint")
+_FIXED = ("request_id", "stream", "deleting", "vendor", "endpoint")
 _DEFAULT_TTL = 300.0
 
 
@@ -186,7 +186,7 @@ class Core:
 
         if request.cache_key is None or user_content is not None or request.history:
             with contextlib.suppress(_Deleted):
-                await self.run(request, options, delete)
+                await self.run(request.replace(deleting=True), options, delete)
             return
         call = Call(self.env, request.request_id, request.deadline)
         try:

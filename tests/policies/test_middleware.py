@@ -246,6 +246,15 @@ def test_it_runs_outside_the_cache_so_that_tenants_stay_apart(make, server):
     assert len(server.requests) == 2
 
 
+def test_a_deletion_runs_it_to_find_the_key_and_says_so(make, server):
+    server.script(text())
+    seen = Seen()
+    llm = make(middleware=[lambda request: seen(request.deleting) or request.replace(seed=1)])
+    llm.cached_call("hi")
+    llm.delete_cached("hi")
+    assert (llm.cached_call("hi").meta.origin, seen) == ("provider", [False, True, False])
+
+
 def test_changing_a_request_does_not_make_a_plain_call_cached(make, server):
     server.script(text())
     llm = make(middleware=[lambda request: request.replace(seed=1)])

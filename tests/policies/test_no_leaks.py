@@ -95,7 +95,7 @@ class World:
         self.unaudited, self.replies, self.by_callback, self.by_event = [], [], [], []
         self.servers = [new_server(self.answer) for _ in TARGETS]
         self.is_async = client("ollama:model").is_async
-        limits = {"max_concurrent": SLOTS, "max_queue_size": 4, "max_queue_wait": 2, "store": store}
+        limits = {"max_concurrent": SLOTS, "max_queue_size": 4, "max_queue_wait": 5, "store": store}
         limits |= {"requests_per_minute": 1e6, "tokens_per_minute": 1e12, "aimd": AIMD(min_capacity=1e5)}
         primary, spare = (
             Target(Watched(server, self.replies), name, rate_limit=RateLimit(**limits))
@@ -274,6 +274,9 @@ class World:
             plan = self.unaudited.pop()
             assert plan.reserved <= 1
             assert plan.refunded == (plan.reserved and plan.outcome != "ok"), plan
+        if self.store is None:  # With a store the queue polls, which runs the fake clock forward.
+            codes = {event.error.code for event in self.by_event if event.kind == "fallback"}
+            assert "rate_limit_queue_timeout" not in codes, "a waiter was never woken"
         reported = sorted(reply.usage.input_tokens for reply in self.replies if reply.usage)
         for seen in (self.by_callback, [event for event in self.by_event if event.kind.startswith("usage")]):
             assert sorted(event.usage.input_tokens for event in seen) == reported
