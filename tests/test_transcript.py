@@ -114,7 +114,11 @@ def test_version_1_is_still_read():
 
 
 def test_version_1_is_what_is_written():
-    assert json.loads(dump_history(STORED_IN_VERSION_1)) == json.loads(FIXTURE.read_bytes())
+    written, stored = json.loads(dump_history(STORED_IN_VERSION_1)), json.loads(FIXTURE.read_bytes())
+    for new, old in zip(written["items"], stored["items"], strict=True):
+        for name in ("usage", "meta"):  # These may gain fields within a version; readers ignore them.
+            assert new.pop(name, {}).items() >= old.pop(name, {}).items()
+    assert written == stored
 
 
 @pytest.mark.parametrize("provider", [OpenAI, OpenAIChat, Anthropic, Gemini, Bedrock])

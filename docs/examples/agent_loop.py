@@ -107,7 +107,7 @@ class Agent:
         except ToolCallError as error:
             self.usage += error.usage or Usage()  # A faulty reply is paid for too.
             self.steps.append(Step("faulty", error.message))
-            return [*error.feedback()]
+            return error.feedback()
         self.usage += result.usage
         if result.type == "content":
             self.steps.append(Step("answer", result.content))

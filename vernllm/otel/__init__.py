@@ -78,6 +78,8 @@ class Tracing:
 
     def __call__(self, request: Request) -> Generator[Request, Result, None]:
         """Wraps one call."""
+        if request.deleting:
+            return
         started, labels = time.perf_counter(), _labels(request.vendor, request.model)
         span = self._tracer.start_span(f"chat {request.model}", kind=self._client_kind, attributes=labels)
         # A stream's reader runs between its chunks, and must not find itself inside this span.

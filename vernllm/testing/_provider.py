@@ -51,6 +51,7 @@ class FakeProvider(Provider):
     """
 
     vendor: str = "fake"
+    transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None
     clock: FakeClock
 
     def __init__(
