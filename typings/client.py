@@ -118,6 +118,12 @@ def round_trip() -> None:
         )
 
 
+def stored_history_needs_no_annotation() -> None:
+    result = llm.call("q", tools=tools)
+    history = [User("q"), result, ToolResult("call_1", "done")]
+    assert_type(llm.call(history=history), Content[str])
+
+
 def streamed() -> None:
     with llm.stream("q", tools=tools, ttl=60) as stream:
         for chunk in stream:

@@ -10,7 +10,7 @@ from vernllm._values.events import Refund, Reservation
 from vernllm._values.prompt import Effort
 from vernllm._values.results import HistoryItem
 from vernllm._values.tools import Tool, ToolChoice
-from vernllm._values.turns import UserContent
+from vernllm._values.turns import HistoryBase, UserContent
 
 T = TypeVar("T", default=str)
 
@@ -68,7 +68,7 @@ class CallOptions(GenerationOptions, WholeCallOptions, Generic[T], total=False):
     """The type of the answer, or `json_schema(...)`. It constrains the model and is validated here."""
     json_mode: bool | None
     """Asks for JSON of any shape, and parses it. Use `schema` for a typed answer."""
-    history: Sequence[HistoryItem] | None
+    history: Sequence[HistoryBase] | None
     """Earlier turns."""
     model: str | None
     """Overrides the model of the primary target only."""

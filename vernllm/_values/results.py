@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeAlias
 from msgspec import Struct
 from typing_extensions import TypeVar
 
-from vernllm._values.turns import Assistant, ReasoningState, ToolCall, ToolResult, User
+from vernllm._values.turns import Assistant, HistoryBase, ReasoningState, ToolCall, ToolResult, User
 from vernllm._values.usage import UNKNOWN_USAGE, Usage
 
 T_co = TypeVar("T_co", covariant=True, default=str)
@@ -45,7 +45,7 @@ class Meta(Struct, frozen=True, gc=False):
     raw_finish_reason: str | None = None
 
 
-class Content(Struct, Generic[T_co], frozen=True):
+class Content(HistoryBase, Generic[T_co], frozen=True):
     """The model's answer: its text exactly as produced, or the validated value for `schema=`."""
 
     content: T_co
@@ -61,7 +61,7 @@ class Content(Struct, Generic[T_co], frozen=True):
         return "content"
 
 
-class ToolCalls(Struct, Generic[C_co], frozen=True):
+class ToolCalls(HistoryBase, Generic[C_co], frozen=True):
     """One or more validated calls, in the model's order, and any text that came with them."""
 
     tool_calls: tuple[C_co, ...]

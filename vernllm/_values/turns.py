@@ -40,7 +40,11 @@ class ReasoningState(Struct, frozen=True):
         return f"ReasoningState(service={self.service!r}, model={self.model!r})"
 
 
-class ToolResult(Struct, frozen=True):
+class HistoryBase(Struct, frozen=True):
+    """The base of all history items, which is what mypy infers for a list that mixes them."""
+
+
+class ToolResult(HistoryBase, frozen=True):
     """What the application's tool gave. Content that is not a string is sent as JSON."""
 
     tool_call_id: str
@@ -80,13 +84,13 @@ class ToolCall(Struct, Generic[A_co, N_co], frozen=True):
         return ToolResult(self.id, output, is_error)
 
 
-class User(Struct, frozen=True):
+class User(HistoryBase, frozen=True):
     """A user turn."""
 
     content: UserContent
 
 
-class Assistant(Struct, frozen=True):
+class Assistant(HistoryBase, frozen=True):
     """An assistant turn written by hand. A result goes into history as it is, and needs no wrapping."""
 
     content: object = None

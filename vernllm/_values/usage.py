@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -15,6 +15,9 @@ class Usage(Struct, frozen=True, gc=False):
     Reasoning tokens are part of the output, and cache reads and writes are part of the input.
     Usages add up with `+` and `sum()`; a sum with an unknown cost has an unknown cost.
     """
+
+    ZERO: ClassVar[Usage]
+    """The start of a running total, and the usage of a cache hit. `Usage()` is unknown, not zero."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -42,7 +45,7 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 UNKNOWN_USAGE = Usage()
-FREE = Usage(0, 0, 0, 0, 0, 0, 0.0)
+Usage.ZERO = FREE = Usage(0, 0, 0, 0, 0, 0, 0.0)
 
 
 def add_known(first: int | None, second: int | None) -> int | None:

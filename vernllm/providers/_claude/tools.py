@@ -13,8 +13,8 @@ from vernllm.providers._body import json_body
 from vernllm.providers._dialects import (
     Adapted,
     anthropic_output,
-    anthropic_parameters,
     anthropic_strict_parameters,
+    flat_parameters,
     output_as_parameters,
 )
 from vernllm.providers._profile import Profile
@@ -53,7 +53,7 @@ def carried(prompt: Prompt, profile: Profile) -> Prompt:
 def parameters(tool: Tool) -> Adapted:
     if isinstance(tool, AnswerTool):
         return tool.shape.derive(output_as_parameters)
-    return tool.shape.derive(anthropic_strict_parameters if tool.strict else anthropic_parameters)
+    return tool.shape.derive(anthropic_strict_parameters if tool.strict else flat_parameters)
 
 
 def described(tool: Tool) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def anthropic_strict_parameters(shape: Shape) -> Adapted:
     return _or_refused("strict_tools", lambda: _strict_parameters(shape, ANTHROPIC_STRICT))
 
 
-def anthropic_parameters(shape: Shape) -> Adapted:
+def flat_parameters(shape: Shape) -> Adapted:
     """The schema as it is, but for a union or intersection at the root, which becomes one object."""
     return _or_refused("tool_schema", lambda: Adapted(_flat_parameters(shape)))
 

@@ -80,7 +80,7 @@ class ToolEncoder:
         if tool.strict or inline or not _NOT_AT_THE_ROOT.isdisjoint(tool.schema):
             from vernllm.providers import _dialects
 
-            plain = _dialects.inlined_parameters if inline else _dialects.anthropic_parameters
+            plain = _dialects.inlined_parameters if inline else _dialects.flat_parameters
             adapted = tool.shape.derive(_dialects.openai_strict_parameters if tool.strict else plain)
             fields["parameters"], restore = adapted.schema, adapted.restore
         if tool.strict:
