@@ -23,7 +23,7 @@ def parse_arguments():
     add = parser.add_argument
     add("--only", action="append", metavar="TEXT", help="rows whose table/name holds TEXT; may be repeated")
     add("--list", action="store_true", help="print the rows' names and measure nothing")
-    add("--rounds", type=int, default=7, metavar="N", help="interleaved rounds for each row (default 7)")
+    add("--rounds", type=int, default=5, metavar="N", help="interleaved rounds for each row (default 5)")
     add("--contenders", metavar="A,B", help=f"some of {', '.join(contenders.ALL[:-1])}")
     add("--options", default="", metavar="KEYWORDS", help="also run vernllm with these, as in 'timeout=None'")
     add("--profile", action="store_true", help="print cProfile's view of vernllm on each row")
