@@ -9,11 +9,12 @@ nox.options.sessions = ["lint", "types", "tests"]
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 EXTRAS = ",".join(PROJECT["project"]["optional-dependencies"])
+LOCK = "requirements.lock"
 PYTHONS = ["3.11", "3.12", "3.13"]
 
 
 def install(session: nox.Session, *groups: str) -> None:
-    session.install("-e", f".[{EXTRAS}]", *nox.project.dependency_groups(PROJECT, *groups))
+    session.install("-c", LOCK, "-e", f".[{EXTRAS}]", *nox.project.dependency_groups(PROJECT, *groups))
 
 
 def run_tests(session: nox.Session) -> None:
@@ -23,7 +24,7 @@ def run_tests(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check style and formatting."""
-    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
+    session.install("-c", LOCK, *nox.project.dependency_groups(PROJECT, "lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
 
@@ -32,7 +33,6 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """Check the source and the typing contract with mypy and pyright, both strict."""
     install(session, "types", "test")
-    session.install("nox")
     session.run("mypy")
     session.run("pyright")
     session.run("pyright", "--verifytypes", "vernllm", "--ignoreexternal")
@@ -105,3 +105,20 @@ def docs(session: nox.Session) -> None:
     """Build the manual into site/, strictly."""
     install(session, "docs")
     session.run("mkdocs", "build", "--strict", "--config-file", ".mkdocs.yml")
+
+
+@nox.session
+def lock(session: nox.Session) -> None:
+    """Pin the versions that the other sessions install. Add `-- --upgrade` to move them on."""
+    session.install("uv")
+    groups = [f"--group={name}" for name in PROJECT["dependency-groups"]]
+    options = [
+        "--all-extras",
+        "--universal",
+        f"--python-version={PYTHONS[0]}",
+        "--no-header",
+        "--no-annotate",
+    ]
+    session.run(
+        "uv", "pip", "compile", "-q", "pyproject.toml", *options, *groups, "-o", LOCK, *session.posargs
+    )

@@ -40,12 +40,12 @@ either_way = pytest.mark.parametrize("stream", [False, True], ids=["plain", "str
 
 @pytest.fixture(params=PROVIDERS)
 def llm(request, client, llama_url):
-    return client(PROVIDERS[request.param](llama_url), temperature=0, max_tokens=100, max_retries=0)
+    return client(PROVIDERS[request.param](llama_url), temperature=0, max_tokens=100)
 
 
 @pytest.fixture
 def chat(client, llama_url):
-    return client(PROVIDERS["chat"](llama_url), temperature=0, max_tokens=100, max_retries=0)
+    return client(PROVIDERS["chat"](llama_url), temperature=0, max_tokens=100)
 
 
 @either_way

@@ -14,7 +14,14 @@ from vernllm._values.prompt import Prompt
 from vernllm._values.reply import Reply
 from vernllm.providers._auth import Auth
 from vernllm.providers._failures import failure_from_response
-from vernllm.providers._profile import Profile, ProfileOverride, ProfileTable, look_up, overridden
+from vernllm.providers._profile import (
+    Profile,
+    ProfileOverride,
+    ProfileTable,
+    check_profile,
+    look_up,
+    overridden,
+)
 from vernllm.providers._wire import HttpRequest, StreamDecoder
 
 if TYPE_CHECKING:
@@ -24,6 +31,12 @@ if TYPE_CHECKING:
 
 _URL_PUNCTUATION = "%/:=&?~+!$,;'@()*[]"
 _MOST_MODELS = 256
+# Each option of a prompt with its value when unset. `json_body` and `stream_decoder` deal with the other two.
+_OPTIONS = {
+    name: getattr(Prompt("", []), name)
+    for name in Prompt.__struct_fields__
+    if name not in ("model", "turns", "extra_body", "stream")
+}
 
 
 class ProviderOptions(TypedDict, total=False):
@@ -43,12 +56,14 @@ class Provider(ABC):
         endpoint: The base URL without user info or query, safe to log.
         service: Identifies whose reasoning state may be sent back here.
         profiles: Pairs of a pattern for model names and a `Profile`; the first match applies.
+        takes: The fields of `Prompt` that this format can carry. If given, any other that is set is refused.
         transport: Answers this provider's requests in place of the network.
         clock: The clock for a client that has this as its primary provider and no `clock` of its own.
     """
 
     vendor: str = "custom"
     profiles: ProfileTable = ()
+    takes: frozenset[str] | None = None
     transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None
     clock: Clock | None = None
 
@@ -105,6 +120,14 @@ class Provider(ABC):
                 self._profiles.clear()
             profile = self._profiles[model] = overridden(look_up(self.profiles, model), self._override)
         return profile
+
+    def check(self, prompt: Prompt) -> None:
+        """Refuses what the model's profile or `takes` rules out. It is called before `encode`."""
+        check_profile(prompt, self.profile(prompt.model))
+        if self.takes is not None:
+            for name in sorted(_OPTIONS.keys() - self.takes):
+                if getattr(prompt, name) != _OPTIONS[name]:
+                    raise unsupported(name, f"{type(self).__name__} does not take it")
 
     @abstractmethod
     def encode(self, prompt: Prompt) -> HttpRequest:
