@@ -46,6 +46,7 @@ class Work(NamedTuple):
     reply: str = "call"  # "call", "text" or "document"
     chunks: int = 0  # Above zero, the reply is streamed in this many pieces.
     records: int = 0  # The size of a document.
+    peers_validate: bool = False  # Otherwise they only parse the document.
     tools: int = 3
     schemas: str = "typed"  # "typed", "raw", "anew" (raw, for each call) or "unseen" (and never the same)
     turns: int = 0

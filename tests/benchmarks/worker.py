@@ -31,7 +31,7 @@ class Worker:
         # As in a server that has been up a while, collections do not walk what was loaded at the start.
         gc.collect()
         gc.freeze()
-        return msgspec.to_builtins(answer)
+        return msgspec.to_builtins(answer, enc_hook=lambda model: model.model_dump())
 
     def run(self, url, calls):
         """Makes `calls` calls, and returns the seconds of CPU and of wall time that they took."""

@@ -42,6 +42,8 @@ def prepare(contender, work, url):
 
 
 def parsed(work, text):
+    if work.peers_validate:
+        return import_module(f"{__name__}.validation").validated(work, text)
     return text if work.reply == "text" else json.loads(text)
 
 

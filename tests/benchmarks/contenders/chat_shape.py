@@ -2,8 +2,9 @@
 
 import base64
 import json
+from functools import partial
 
-from tests.benchmarks.contenders import caller
+from tests.benchmarks.contenders import caller, parsed
 from tests.benchmarks.work import CATALOGUE, MAX_TOKENS, QUESTION, SYSTEM, history, image, tool_source
 
 
@@ -41,9 +42,9 @@ def request_source(work):
     return request
 
 
-def _read(completion):
+def _read(work, completion):
     message = completion.choices[0].message
-    return json.loads(message.tool_calls[0].function.arguments if message.tool_calls else message.content)
+    return parsed(work, message.tool_calls[0].function.arguments if message.tool_calls else message.content)
 
 
 def _piece(chunk):
@@ -55,4 +56,4 @@ def _piece(chunk):
 
 def chat_caller(work, create, **fixed):
     request = request_source(work)
-    return caller(work, lambda: create(**fixed, **request()), _read, _piece)
+    return caller(work, lambda: create(**fixed, **request()), partial(_read, work), _piece)

@@ -92,6 +92,7 @@ def _tracing():
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import InMemoryMetricReader
     from opentelemetry.sdk.trace import TracerProvider
+
     from vernllm.otel import Tracing
 
     return Tracing(tracer_provider=TracerProvider(), meter_provider=MeterProvider([InMemoryMetricReader()]))
@@ -112,10 +113,12 @@ def _client_options(work, url, variant):
         options["middleware"] = [_tracing()]
     if variant == "options":
         options |= eval(f"dict({os.environ['BENCH_OPTIONS']})", dict(vars(vernllm)))
-    elif variant:
-        from tests.benchmarks.contenders.transports import native_transport
+    elif variant == "httptools":
+        options["http_parser"] = "httptools"
+    elif variant == "aiohttp":
+        from tests.benchmarks.contenders.aiohttp_transport import AiohttpTransport
 
-        options["transport"] = native_transport(variant, work.is_async)
+        options["transport"] = AiohttpTransport()
     return options
 
 
