@@ -4,18 +4,17 @@ import re
 from itertools import groupby
 from typing import Any, TypeAlias
 
-import msgspec
-
 from vernllm._values.errors import unsupported
 from vernllm._values.media import Block, Image
 from vernllm._values.prompt import AssistantTurn, PastCall, ToolTurn, Turn, UserTurn
 from vernllm.providers._body import media_url
+from vernllm.providers._kept import kept_reader
 from vernllm.providers._replay import pieces, with_fit_ids
 from vernllm.providers._vendors import Quirks
 
 Message: TypeAlias = dict[str, Any]
 
-_decode_fields = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_fields = kept_reader(dict[str, Any])
 _BRIDGE: Message = {"role": "assistant", "content": "OK"}
 
 

@@ -74,4 +74,4 @@ class Gemini(Provider):
 
     def stream_decoder(self, reply: Reply) -> StreamDecoder:
         """Each event is a response that holds the next parts."""
-        return SseDecoder(reply, Reader(reply, self._vertex).read_event, self.decode)
+        return SseDecoder(reply, Reader(reply, self._vertex).read_event, self.decode, needs_finish=True)

@@ -8,6 +8,7 @@ from vernllm._values.errors import unsupported
 from vernllm._values.media import Block
 from vernllm._values.prompt import AssistantTurn, PastResult, ToolTurn, Turn
 from vernllm.providers._body import Base64
+from vernllm.providers._kept import kept_reader
 from vernllm.providers._replay import pieces
 
 # Gemini 3 rejects a step whose first call has no signature, and takes this for one that it did not make.
@@ -24,7 +25,7 @@ class Kept(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 _NOTHING_KEPT = Kept()
-_decode_kept = msgspec.json.Decoder(Kept).decode
+_decode_kept = kept_reader(Kept)
 
 
 def contents_of(turns: list[Turn], service: str, vertex: bool) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from vernllm._values.errors import LLMError
-from vernllm._values.reply import Reply
+from vernllm._values.reply import Count, Reply
 from vernllm._values.results import FinishReason
 from vernllm._values.usage import Usage, add_known
 from vernllm.providers._failures import failure
@@ -51,12 +51,12 @@ class _Candidate(Struct, rename="camel", gc=False):
 
 
 class _Counts(Struct, rename="camel", gc=False):
-    prompt_token_count: int | None = None
-    tool_use_prompt_token_count: int | None = None
-    cached_content_token_count: int | None = None
-    candidates_token_count: int | None = None
-    thoughts_token_count: int | None = None
-    total_token_count: int | None = None
+    prompt_token_count: Count = None
+    tool_use_prompt_token_count: Count = None
+    cached_content_token_count: Count = None
+    candidates_token_count: Count = None
+    thoughts_token_count: Count = None
+    total_token_count: Count = None
 
 
 class _Feedback(Struct, rename="camel", gc=False):

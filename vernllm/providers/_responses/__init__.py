@@ -5,7 +5,7 @@ from vernllm._values.reply import Reply
 from vernllm.providers._openai.base import CompatibleProvider
 from vernllm.providers._responses.reply import read_response
 from vernllm.providers._responses.request import responses_request
-from vernllm.providers._responses.stream import ResponsesStream
+from vernllm.providers._responses.stream import responses_stream
 from vernllm.providers._wire import HttpRequest, StreamDecoder
 
 
@@ -28,4 +28,4 @@ class OpenAI(CompatibleProvider):
 
     def stream_decoder(self, reply: Reply) -> StreamDecoder:
         """A decoder for one stream of events."""
-        return ResponsesStream(reply)
+        return responses_stream(reply)

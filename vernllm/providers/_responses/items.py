@@ -8,10 +8,11 @@ import msgspec
 from vernllm._values.media import Block, Image
 from vernllm._values.prompt import AssistantTurn, PastCall, ToolTurn, Turn, UserTurn
 from vernllm.providers._body import media_url
+from vernllm.providers._kept import kept_reader
 from vernllm.providers._replay import pieces, with_fit_ids
 
 _CALL_ID = re.compile(r".{1,64}", re.DOTALL)
-_decode_marks = msgspec.json.Decoder(dict[str, str]).decode
+_decode_marks = kept_reader(dict[str, str])
 
 
 def input_items(system_prompt: str | None, turns: list[Turn], service: str) -> list[object]:

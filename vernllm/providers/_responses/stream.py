@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from vernllm._values.errors import LLMError
 from vernllm._values.reply import DraftCall, Reply
 from vernllm.providers._failures import decoded, failure, raise_any_failure
 from vernllm.providers._openai.fields import NULL, arguments_text
@@ -27,25 +26,8 @@ _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasonin
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class ResponsesStream:
-    """A `StreamDecoder` for Responses events."""
-
-    def __init__(self, reply: Reply) -> None:
-        self._reply = reply
-        self._events = SseDecoder(reply, _EventReader(reply).read, read_response)
-
-    def feed(self, data: bytes, /) -> None:
-        self._events.feed(data)
-        self._refuse_bare_end()
-
-    def close(self) -> None:
-        self._events.close()
-        self._refuse_bare_end()
-
-    def _refuse_bare_end(self) -> None:
-        # A proxy writes [DONE] even after its upstream broke off.
-        if self._reply.ended and self._reply.finish is None:
-            raise LLMError("stream_incomplete", "the stream ended before the response was finished")
+def responses_stream(reply: Reply) -> SseDecoder:
+    return SseDecoder(reply, _EventReader(reply).read, read_response, needs_finish=True)
 
 
 class _EventReader:
