@@ -1,0 +1,1 @@
+"""Fuzz targets for each parser, run with atheris."""
