@@ -6,7 +6,7 @@ retry loop, rate limiter, attempt timeout, provider, checks on the reply.
 
 import contextlib
 from collections.abc import Awaitable, Collection, Coroutine, Mapping
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -91,7 +91,7 @@ class Core:
         if method == "cached_call":
             fields.setdefault("ttl", _DEFAULT_TTL)
         return Request(
-            user_content=cast("list[Any]", user_content)[:] if type(user_content) is list else user_content,
+            user_content=user_content[:] if user_content.__class__ is list else user_content,
             tools=tools,
             tool_choice=tool_choice,
             stream=method == "stream",

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from tests.policies.helpers import Seen, fails, raising, reading, until, until_async
+from tests.policies.helpers import PATIENCE, Seen, fails, raising, reading, until, until_async
 from tests.support.replies import chat, chunk, failure, stalled, text
 from vernllm import AsyncVernLLM, LLMError, RateLimit, Usage, VernLLM
 from vernllm.testing import FakeClock
@@ -189,7 +189,9 @@ def test_leaving_a_stream_early_frees_everything_and_caches_nothing(make, server
     assert [(r.error, r.usage, r.output_delivered) for r in refunds] == [(None, Usage(10, 1, 11), True)]
     assert [(event.error, event.usage) for event in failures] == [(None, Usage(10, 1, 11))]
     assert llm.cached_call("hi").content == "whole"
-    assert server.requests[0].handler.connection.recv(1) == b""
+    abandoned = server.requests[0].handler.connection
+    abandoned.settimeout(PATIENCE)
+    assert abandoned.recv(1) == b""
 
 
 def test_a_stream_that_is_never_read_does_nothing(make, server):
