@@ -15,11 +15,12 @@ _DEFLATED_STEP = 16 * 1024
 _INFLATED_STEP = 256 * 1024
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
-# Three bytes of JSON such as `[],` decode to some 70, so a large body's values are counted as well.
+# Three bytes of JSON such as `[],` decode to some 70, and each line of a stream takes time to read.
+# So a large body's values and lines are counted as well as its bytes.
 _UNCOUNTED_BYTES = 1024 * 1024
 _BYTES_PER_VALUE = 16
 _VALUES_ALWAYS_ALLOWED = 4 * 1024 * 1024
-_NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b"{[,"))
+_NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b"{[,\r\n"))
 
 
 class Response:
@@ -82,11 +83,11 @@ class Response:
 
     def _count_values(self, piece: bytes) -> None:
         marks = piece.translate(None, _NOT_BEFORE_A_VALUE)
-        self._values += len(marks) + marks.count(b"{")  # An object takes about twice the memory.
+        self._values += len(marks) + 2 * marks.count(b"{")  # An object takes three times a list's memory.
         if self._values > (allowed := max(self._limit // _BYTES_PER_VALUE, _VALUES_ALWAYS_ALLOWED)):
             raise LLMError(
                 "response_too_large",
-                f"the reply has more JSON values than max_response_bytes allows ({allowed:,})",
+                f"the reply has more values and lines than max_response_bytes allows ({allowed:,})",
             )
 
 

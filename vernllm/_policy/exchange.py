@@ -4,6 +4,7 @@ import contextlib
 import math
 import string
 import time
+import traceback
 from collections.abc import Mapping
 from functools import partial
 
@@ -78,7 +79,8 @@ class Exchange:
             raise LLMError(code, f"the connection to {provider.endpoint} failed: {why}") from error
         try:
             provider.decode(body, self.reply)
-        except LLMError:
+        except LLMError as error:
+            _let_go(error)
             raise
         except Exception as error:
             raise self._unreadable("malformed_response", error, body) from _without_data(error)
@@ -129,6 +131,7 @@ class Exchange:
             try:
                 decoder.feed(data) if data else decoder.close()
             except LLMError as error:
+                _let_go(error)
                 failure = error
             except Exception as error:
                 failure = self._unreadable(
@@ -173,6 +176,7 @@ class Exchange:
         )
 
     def _unreadable(self, code: ErrorCode, error: Exception, body: bytes | None) -> LLMError:
+        _let_go(error)
         why = str(error) if isinstance(error, msgspec.DecodeError) else type(error).__name__
         kind = self.headers.get("content-type", "no content type")
         message = f"the reply is not in {type(self._leg.route.provider).__name__}'s format: {why} ({kind})"
@@ -180,6 +184,11 @@ class Exchange:
             body = _cut(body)
         raw_output = None if body is None else body.decode(errors="replace")
         return LLMError(code, message, status=self.status, raw_output=raw_output)
+
+
+def _let_go(error: Exception) -> None:
+    """A failure lives as long as its call, and would keep all that the decoder built through each retry."""
+    traceback.clear_frames(error.__traceback__)
 
 
 def _without_data(error: Exception) -> Exception | None:

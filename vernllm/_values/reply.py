@@ -1,5 +1,7 @@
 """A provider's reply in neutral form, built piece by piece whether or not it was streamed."""
 
+from typing import Annotated, TypeAlias
+
 import msgspec
 
 from vernllm._values.chunks import Chunk, ReasoningDelta, TextDelta, ToolCallDelta
@@ -10,6 +12,9 @@ from vernllm._values.usage import Usage
 
 MAX_CALLS = 10_000
 MAX_ARGUMENT_CHARACTERS = 1_000_000
+
+# A token count on the wire. Prices and rate limits compute with it in floats.
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None
 
 
 def _as_json(data: object) -> str:

@@ -6,20 +6,20 @@ import msgspec
 from msgspec import Raw, Struct
 
 from vernllm._values.errors import LLMError
-from vernllm._values.reply import Reply
+from vernllm._values.reply import Count, Reply
 from vernllm.providers._claude.replies import arguments_of, stop, usage_of
 from vernllm.providers._failures import failure
 
 
 class _OutputDetails(Struct, gc=False):
-    thinking_tokens: int | None = None
+    thinking_tokens: Count = None
 
 
 class _Counts(Struct, gc=False):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
+    input_tokens: Count = None
+    output_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
     output_tokens_details: _OutputDetails | None = None
 
 

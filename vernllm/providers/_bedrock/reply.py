@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from vernllm._values.errors import LLMError
-from vernllm._values.reply import Reply
+from vernllm._values.reply import Count, Reply
 from vernllm.providers._claude.replies import arguments_of, stop, usage_of
 from vernllm.providers._eventstream import EventStreamDecoder
 from vernllm.providers._failures import failure
@@ -17,10 +17,10 @@ _RUN_BY_PROVIDER = "server_tool_use"
 
 
 class _Counts(Struct, gc=False, rename="camel"):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_write_input_tokens: int | None = None
+    input_tokens: Count = None
+    output_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_write_input_tokens: Count = None
 
 
 class _ToolUse(Struct, gc=False, rename="camel"):
