@@ -267,3 +267,14 @@ def test_a_call_carries_its_tools_marks_and_cuts_long_output(client, server, out
     [call] = client(chat(server.script(tool_calls(("wipe", {}))))).call("q", tools=[tool]).tool_calls
     assert (call.destructive, call.requires_confirmation) == (True, True)
     assert call.result(output, is_error=True) == ToolResult(call.id, expected, True)
+
+
+@pytest.mark.parametrize("option", [{"temperature": 0.0}, {"tool_choice": "required"}, {"json_mode": True}])
+def test_a_provider_that_lists_what_it_takes_refuses_the_rest(client, server, option):
+    provider = chat(server.script(text()))
+    provider.takes = frozenset({"tools", "max_tokens"})
+    llm = client(provider)
+    assert llm.call("q", tools=[weather], max_tokens=5).content == "ok"
+    with pytest.raises(InvalidRequestError) as caught:
+        llm.call("q", tools=[weather], **option)
+    assert (caught.value.code, caught.value.issues[0].capability) == ("unsupported_capability", *option)

@@ -67,6 +67,7 @@ def test_a_call_gives_a_span_and_metrics_without_content(client, otel, stream):
     (span,) = otel.spans
     assert (span.name, span.kind, span.status.is_unset) == ("chat fake", trace.SpanKind.CLIENT, True)
     assert dict(span.attributes) == {
+        **({"gen_ai.response.time_to_first_chunk": 1.5} if stream else {}),
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "fake",
         "gen_ai.request.model": "fake",

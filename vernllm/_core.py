@@ -114,7 +114,7 @@ class Core:
             if request.stream and not call.delivered:
                 await call.deliver(previews_of(result, call.answer_text))
         except LLMError as error:
-            call.stamp(error).attempts = call.attempts
+            call.conclude(error)
             await metering.refund(call, error)
             raise
         except BaseException:

@@ -81,7 +81,7 @@ class Agent:
     approve: Callable[[ToolCall[object]], bool]
     save: Callable[[list[HistoryItem]], object] = lambda history: None
     steps: list[Step] = field(default_factory=list[Step])
-    usage: Usage = field(default_factory=lambda: Usage(0, 0, 0, cost=0.0))
+    usage: Usage = Usage.ZERO
 
     def run(self, *, max_turns: int, max_dollars: float) -> Status:
         """Goes on from wherever the history stopped. The last turn may pass the dollar limit."""
@@ -105,10 +105,10 @@ class Agent:
         try:
             result = self.llm.call(history=self.history, tools=TOOLS)
         except ToolCallError as error:
-            self.usage += error.usage or Usage()  # A faulty reply is paid for too.
+            self.usage += error.total_usage or Usage()  # A faulty reply is paid for too.
             self.steps.append(Step("faulty", error.message))
             return error.feedback()
-        self.usage += result.usage
+        self.usage += result.meta.total_usage  # With any attempts that were retried.
         if result.type == "content":
             self.steps.append(Step("answer", result.content))
         return [result]

@@ -233,3 +233,8 @@ def test_a_stream_left_early_stores_nothing(client):
     with pytest.raises(KeyError):
         llm.streamed("Hi", ttl=60, chunks=Leaves())
     assert llm.cached_call("Hi").content == "fresh"
+
+
+def test_a_placeholder_key_does_not_stop_caching(client, server):
+    llm = client(chat(server.script(text("Run ollama serve.")), api_key="ollama", vendor="ollama"))
+    assert [llm.cached_call("q").meta.origin for _ in range(2)] == ["provider", "cache"]

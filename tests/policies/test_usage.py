@@ -9,6 +9,7 @@ from tests.policies.helpers import PATIENCE, Seen, fails, in_background, raising
 from tests.support.replies import chat, chunk, failure, messages, messages_text, text
 from tests.support.server import sse
 from vernllm import AsyncVernLLM, LLMError, Price, Refund, Reservation, Target, Usage, VernLLM
+from vernllm.testing import FakeProvider, http_error
 
 DETAILED = {
     "prompt_tokens": 1000,
@@ -215,3 +216,21 @@ def test_every_hook_may_be_a_coroutine_on_the_async_client(server):
     assert order == ["reserve_usage", "?", "on_usage_failure", "detect_soft_failure", "on_usage"]
     fails("invalid_json", asyncio.run, llm.call("hi", json_mode=True, target="primary"))
     assert order[5:] == ["reserve_usage", "on_usage_failure", "?", "refund_usage"]
+
+
+def test_total_usage_adds_the_attempts_that_failed(client):
+    llm = client(FakeProvider(" ", "Hello", then=" ", usage=Usage(10, 5)), price=Price(1, 1))
+    result = llm.cached_call("q")
+    assert (result.usage.total_tokens, result.meta.total_usage.total_tokens) == (15, 30)
+    assert llm.cached_call("q").meta.total_usage == Usage.ZERO
+    with pytest.raises(LLMError) as caught:
+        llm.call("q")
+    assert (caught.value.usage.total_tokens, caught.value.total_usage.total_tokens) == (15, 45)
+    assert Usage.ZERO + result.usage == Usage(10, 5, 15, 0, 0, 0, 15e-6)
+
+
+def test_a_live_stream_knows_when_its_first_chunk_came(client):
+    llm = client(FakeProvider(http_error(429, retry_after=3), then="Hello there"))
+    assert llm.streamed("q", ttl=60).meta.first_chunk_latency == 3
+    assert llm.streamed("q", ttl=60).meta.first_chunk_latency is None
+    assert llm.call("q").meta.first_chunk_latency is None

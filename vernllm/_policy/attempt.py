@@ -105,6 +105,8 @@ def _checked(call: Call, leg: Leg, http: HttpRequest, exchange: Exchange, usage:
         reply.id,
         reply.model,
         reply.raw_finish,
+        call.first_chunk_latency,
+        (call.usage + usage if call.usage and usage else call.usage or usage) or UNKNOWN_USAGE,
     )
     if calls:
         call.answer_text = text

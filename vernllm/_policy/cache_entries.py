@@ -41,7 +41,15 @@ def result_of(
         return None
     text, finish, state = entry.text, entry.finish_reason, entry.state
     latency = call.env.clock.now() - call.started
-    meta = replace(entry.meta, request_id=call.request_id, attempts=0, latency=latency, origin=origin)
+    meta = replace(
+        entry.meta,
+        request_id=call.request_id,
+        attempts=0,
+        latency=latency,
+        origin=origin,
+        first_chunk_latency=None,
+        total_usage=FREE,
+    )
     call.answer_text = text
     try:
         if entry.calls and allow_calls:

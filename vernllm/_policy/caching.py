@@ -112,8 +112,7 @@ class Caching:
             return result
         except LLMError as error:
             if flight.waiters and error.code not in _PERSONAL and error.gave_up != "deadline":
-                flight.error = copy.copy(call.stamp(error))
-                flight.error.attempts = call.attempts
+                flight.error = copy.copy(call.conclude(error))
             raise
         finally:
             self._flights.land(key, flight)

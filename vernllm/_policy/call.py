@@ -61,6 +61,7 @@ class Call:
     attempts: tuple[Attempt, ...] = ()
     sent = 0
     delivered = False
+    first_chunk_latency: float | None = None
     usage: Usage | None = None
     reservation: Reservation | None = None
     refund_hook: Callable[[Any], object] | None = None
@@ -96,7 +97,8 @@ class Call:
         The reader drives the call's coroutine by hand and tells these lists from asyncio's futures,
         so streams pass through the very same policies as plain calls.
         """
-        self.delivered = True
+        if not self.delivered:
+            self.delivered, self.first_chunk_latency = True, self.env.clock.now() - self.started
         return _hand_over(chunks)
 
     def stamp(self, error: LLMError, target: str | None = None, model: str | None = None) -> LLMError:
@@ -107,6 +109,11 @@ class Call:
         error.request_id = self.request_id
         error.target, error.model = error.target or target, error.model or model
         return error
+
+    def conclude(self, error: LLMError) -> LLMError:
+        """Makes an error that of the whole call."""
+        error.attempts, error.total_usage = self.attempts, self.usage
+        return self.stamp(error)
 
     def vouch_for(self, error: LLMError) -> None:
         """Marks an error that is built from cleaned ones."""

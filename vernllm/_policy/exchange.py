@@ -10,6 +10,7 @@ from functools import partial
 
 import msgspec
 
+from vernllm._io.pool import NoFreeConnection
 from vernllm._io.port import OutOfTime
 from vernllm._io.response import Response
 from vernllm._io.wire import NETWORK_FAILURES, TIMEOUTS, Limits
@@ -72,7 +73,7 @@ class Exchange:
             finally:
                 await response.close()
         except TIMEOUTS as error:
-            raise self._timeout_error() from error
+            raise self._timeout_error(error) from error
         except NETWORK_FAILURES as error:
             code: ErrorCode = "stream_incomplete" if decoder and self.status else "connection_failed"
             why = str(error) or type(error).__name__
@@ -162,12 +163,18 @@ class Exchange:
             if error.code != "response_too_large":
                 raise  # gzip's checksum comes last, and covers the whole answer.
 
-    def _timeout_error(self) -> LLMError:
+    def _timeout_error(self, cause: Exception) -> LLMError:
         request, endpoint = self._leg.request, self._leg.route.provider.endpoint
         if time.monotonic() < self._limits.expires - 0.02:
             return LLMError("connection_failed", f"the connection to {endpoint} timed out")
         if self._timeout_code == "deadline_exceeded":
             return self._call.deadline_error()
+        if isinstance(cause, NoFreeConnection):
+            error = LLMError(
+                "request_timeout", f"all of max_connections stayed in use for {request.timeout:g} s"
+            )
+            error.counts_toward_breaker = False
+            return error
         if self._timeout_code == "idle_timeout":
             return LLMError("idle_timeout", f"the stream was silent for {request.chunk_idle_timeout:g} s")
         return LLMError(

@@ -45,8 +45,7 @@ async def through(
             result = await through(call, stack[1:], step or request, inner)
             call.left()
         except LLMError as error:
-            error.attempts = call.attempts
-            step, _ = await _resume(call, name, flow, None, call.stamp(error))
+            step, _ = await _resume(call, name, flow, None, call.conclude(error))
             if step is None:
                 raise  # Swallowing an error is no answer.
         else:

@@ -47,7 +47,8 @@ class Redactor:
         return text
 
     def holds_secret(self, data: bytes) -> bool:
-        return any(secret.encode() in data for secret in self._forms())
+        """A short word, such as the "ollama" that local servers are given, is a placeholder found anywhere."""
+        return any(form.encode() in data for form in self._forms() if len(form) > 12 or not form.isalpha())
 
     def __call__(self, text: str) -> str:
         text = self.without_secrets(text)

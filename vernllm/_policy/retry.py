@@ -11,7 +11,6 @@ from vernllm._values.events import RetryEvent
 from vernllm._values.reply import Reply
 from vernllm._values.results import Result
 from vernllm.providers import HttpRequest
-from vernllm.providers._profile import check_profile
 
 
 async def ask_target(call: Call, leg: Leg) -> Result:
@@ -35,7 +34,7 @@ async def ask_target(call: Call, leg: Leg) -> Result:
 def _encoded(leg: Leg) -> HttpRequest:
     provider, prompt = leg.route.provider, leg.prompt
     try:
-        check_profile(prompt, provider.profile(prompt.model))
+        provider.check(prompt)
         if prompt.stream:
             provider.stream_decoder(Reply())  # One that cannot stream says so here, before any attempt.
         return provider.encode(prompt)

@@ -48,6 +48,7 @@ class LLMError(Exception):
         retryable: Whether the retry loop tries this failure again.
         counts_toward_breaker: Whether this failure moves the circuit toward opening.
         issues: Typed details, such as each faulty tool call.
+        usage: What the last attempt reported; `total_usage` is the sum over all of them.
         attempts: Every failed request of the call, in order.
         gave_up: Why no retry followed.
         raw_output: What the model wrote. Never in `str`, `repr` or `to_dict()`.
@@ -58,6 +59,7 @@ class LLMError(Exception):
     model: str | None = None
     provider_request_id: str | None = None
     usage: Usage | None = None
+    total_usage: Usage | None = None
     attempts: tuple[Attempt, ...] = ()
     gave_up: GaveUp | None = None
 
@@ -108,7 +110,7 @@ class LLMError(Exception):
 
 _SERIALISED = (
     "type", "code", "message", "status", "retry_after", "retryable", "counts_toward_breaker", "request_id",
-    "target", "model", "provider_request_id", "usage", "issues", "attempts", "gave_up",
+    "target", "model", "provider_request_id", "usage", "total_usage", "issues", "attempts", "gave_up",
 )  # fmt: skip
 
 

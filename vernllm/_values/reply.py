@@ -4,6 +4,7 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 
+from vernllm._values import strict_json
 from vernllm._values.chunks import Chunk, ReasoningDelta, TextDelta, ToolCallDelta
 from vernllm._values.errors import LLMError
 from vernllm._values.results import FinishReason
@@ -18,7 +19,17 @@ Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None
 
 
 def _as_json(data: object) -> str:
-    return "" if data is None else msgspec.json.encode(data).decode()
+    if data is None:
+        return ""
+    try:
+        strict_json.parse(
+            encoded := msgspec.json.encode(data)
+        )  # It must survive being stored and sent again.
+    except (strict_json.NotJson, RecursionError) as error:
+        raise LLMError(
+            "malformed_response", f"the reply's reasoning state is not strict JSON: {error}"
+        ) from None
+    return encoded.decode()
 
 
 class DraftCall(msgspec.Struct):

@@ -29,6 +29,8 @@ class Meta(Struct, frozen=True, gc=False):
         latency: Seconds from the start of the call.
         provider_request_id: The id that the provider's support asks for.
         raw_finish_reason: The provider's own word for why the model stopped.
+        first_chunk_latency: Seconds from the start of the call to a live stream's first chunk.
+        total_usage: What all of the call's attempts reported, the failed ones too: what you pay for.
     """
 
     request_id: str = ""
@@ -43,6 +45,8 @@ class Meta(Struct, frozen=True, gc=False):
     response_id: str | None = None
     response_model: str | None = None
     raw_finish_reason: str | None = None
+    first_chunk_latency: float | None = None
+    total_usage: Usage = UNKNOWN_USAGE
 
 
 class Content(HistoryBase, Generic[T_co], frozen=True):

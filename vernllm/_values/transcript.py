@@ -3,6 +3,7 @@
 JSON values are stored as text, so that a store that reorders keys cannot change what is sent.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias, cast
 
@@ -203,7 +204,13 @@ def _loaded(item: _Item, tools: Mapping[str, Tool]) -> HistoryItem:
     if isinstance(item, _ToolResult):
         return ToolResult(item.tool_call_id, _content(item.content), item.is_error)
     for part in item.state.parts if item.state else ():
-        msgspec.json.decode(part.data or "0")  # It goes into requests as it is.
+        if part.data or part.kind == "opaque":
+            msgspec.json.decode(part.data)  # It goes into requests as it is.
+    if isinstance(item, _Result):
+        meta = item.meta
+        numbers = meta.latency, meta.first_chunk_latency, item.usage.cost, meta.total_usage.cost
+        if not all(math.isfinite(number or 0) for number in numbers):
+            raise ValueError("a number is not finite")
     if isinstance(item, _Content):
         return Content(_content(item.content), **_result_fields(item))
     is_result = isinstance(item, _ToolCalls)

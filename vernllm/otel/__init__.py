@@ -143,7 +143,8 @@ def _settled(request: Request, outcome: Result | LLMError | None) -> tuple[_Attr
     if outcome is None:
         return {**primary, "error.type": "cancelled"}, None
     if isinstance(outcome, LLMError):
-        spent = outcome.usage if outcome.model == request.model else None
+        on_one_model = all(attempt.model == request.model for attempt in outcome.attempts)
+        spent = outcome.total_usage if on_one_model else None
         return {**primary, "error.type": outcome.code}, spent
     meta = outcome.meta
     labels = _labels(meta.vendor or request.vendor, meta.model or request.model)
@@ -152,7 +153,9 @@ def _settled(request: Request, outcome: Result | LLMError | None) -> tuple[_Attr
     labels["vernllm.origin"] = meta.origin
     if meta.response_model:
         labels["gen_ai.response.model"] = request.redact(meta.response_model)
-    return labels, outcome.usage if meta.origin == "provider" else None
+    if meta.origin != "provider":
+        return labels, None
+    return labels, outcome.usage if meta.used_fallback else meta.total_usage
 
 
 def _asked(request: Request) -> _Attributes:
@@ -183,6 +186,7 @@ def _answered(outcome: Result | LLMError | None) -> _Attributes:
     return {
         **_used(outcome.usage if meta.origin == "provider" else None),
         "gen_ai.response.id": meta.response_id,
+        "gen_ai.response.time_to_first_chunk": meta.first_chunk_latency,
         "gen_ai.response.finish_reasons": (outcome.finish_reason,),
         "vernllm.target": meta.target or None,
         "vernllm.attempts": meta.attempts,

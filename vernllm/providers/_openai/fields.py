@@ -1,13 +1,12 @@
 """Fields that replies of both protocols have: token counts, costs and a call's arguments."""
 
-from typing import Annotated, Any, TypeAlias, cast
+from typing import Any, cast
 
 import msgspec
 from msgspec import Raw, Struct
 
+from vernllm._values.reply import Count
 from vernllm._values.usage import Usage
-
-Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None
 
 NULL = Raw(b"null")
 _decode_text = msgspec.json.Decoder(str | None).decode
