@@ -4,7 +4,7 @@ import re
 import struct
 from zlib import crc32
 
-from botocore.eventstream import EventStreamBuffer
+from botocore.eventstream import DuplicateHeader, EventStreamBuffer
 
 from tests.fuzz.mutation import rearrange, split
 from tests.support import eventstream
@@ -105,8 +105,8 @@ def _botocore_events(data):
     try:
         for message in buffer:
             yield message.headers, message.payload
-    except UnicodeDecodeError:
-        yield None  # vernllm replaces bad bytes in a header.
+    except (UnicodeDecodeError, DuplicateHeader):
+        yield None  # vernllm replaces bad bytes in a header, and lets the last of a repeated one stand.
     except Exception:
         return
 

@@ -1,0 +1,1 @@
+"""What vernllm and its peers do under each fault."""
