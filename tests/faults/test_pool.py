@@ -2,13 +2,16 @@
 
 import asyncio
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from tests.faults.outcomes import ask, failure, outcome
 from tests.faults.peers import CHUNKED, Peer, answer, chunked, chunks, eventually, sized
+from tests.support.clients import SyncDriver
 from tests.support.protocols import CHAT
 from vernllm import LLMError
 
@@ -114,6 +117,32 @@ def test_64_callers_each_get_their_own_reply(connect, raw, most):
     questions = [f"question {number}" for number in range(128)]
     assert [result.content for result in all_at_once(connect(max_connections=most), questions)] == questions
     assert len(raw.peers) <= most
+
+
+def test_a_wait_for_a_connection_is_not_held_against_the_provider(raw):
+    class Impatient(list):
+        def append(self, item):
+            if not self:
+                super().append(failure(llm, timeout=0.1))
+                raw.peers[0].send(chunks(CHAT.frames("Hello")[2:]))
+
+    raw.script(CHUNKED + chunks(CHAT.frames("Hello")[:2]))
+    llm = SyncDriver(CHAT.provider(raw.url), max_connections=1, max_retries=0)
+    ask(llm, True, chunks=(errors := Impatient()))
+    assert (errors[0].code, errors[0].counts_toward_breaker) == ("request_timeout", False)
+    assert "max_connections" in errors[0].message
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's table of sockets")
+def test_tcp_keep_alive_is_on(connect, raw):
+    def timers():
+        rows = [line.split() for line in Path("/proc/self/net/tcp").read_text().splitlines()]
+        return [row[5][:2] for row in rows if row[2].endswith(f":{raw.port:04X}") and row[3] == "01"]
+
+    raw.script(HELLO)
+    llm = connect()
+    ask(llm)
+    eventually(lambda: timers() == ["02"])
 
 
 def test_timeouts_in_the_queue_lose_no_connection_slot(connect, raw):

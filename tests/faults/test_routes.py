@@ -6,6 +6,7 @@ import select
 import socket
 import ssl
 import sys
+import threading
 
 import httpx
 import pytest
@@ -19,10 +20,10 @@ HELLO = answer(CHAT, "Hello")
 LOGIN = "Basic " + base64.b64encode(b"ada:p@ss-word").decode()
 
 
-def tunnel(peer):
+def tunnel(peer, stray=b""):
     """Grants a CONNECT to a loopback port, and relays both ways."""
     with socket.create_connection(("127.0.0.1", int(peer.request.path.rpartition(":")[2]))) as origin:
-        peer.send(head(status="200 Connection established"))
+        peer.send(head(status="200 Connection established") + stray)
         while True:
             source = select.select([peer.socket, origin], [], [])[0][0]
             if not (data := source.recv(1 << 18)):
@@ -49,6 +50,13 @@ def test_a_certificate_for_another_host_is_refused(connect, raw_server, tls_for,
     assert not server.requests
 
 
+def test_a_server_that_hangs_up_at_once_is_a_failure_to_connect(connect, tls):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=lambda: Peer(None, listener.accept()[0]).reset()).start()
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
+        assert outcome(connect(url)) == "connection_failed"
+
+
 def test_a_missing_certificate_file_is_named(connect, raw, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
     error = failure(connect(raw.url.replace("http", "https")))
@@ -56,24 +64,25 @@ def test_a_missing_certificate_file_is_named(connect, raw, tmp_path, monkeypatch
 
 
 def test_a_name_s_addresses_are_tried_in_turn(connect, raw_server, tls_for, trusted, monkeypatch):
-    server, look_up = raw_server(HELLO, tls=tls_for("llm.example")), socket.getaddrinfo
+    server, look_up = raw_server(HELLO, tls=tls_for("localhost")), socket.getaddrinfo
 
     def two_addresses(host, *args, **options):
-        hosts = ["::1", "127.0.0.1"] if host == "llm.example" else [host]
+        hosts = ["::1", "127.0.0.1"] if host == "localhost" else [host]
         return [entry for each in hosts for entry in look_up(each, *args, **options)]
 
     monkeypatch.setattr(socket, "getaddrinfo", two_addresses)
-    assert ask(connect(f"https://llm.example:{server.port}")).content == "Hello"
-    assert server.requests[0].headers["host"] == f"llm.example:{server.port}"
+    assert ask(connect(f"https://localhost:{server.port}")).content == "Hello"
+    assert server.requests[0].headers["host"] == f"localhost:{server.port}"
 
 
-def test_a_name_that_does_not_resolve_is_a_failure_to_connect(connect, monkeypatch):
+def test_a_name_that_does_not_resolve_is_a_failure_to_connect(connect, raw, monkeypatch):
     def unknown(*args, **options):
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     with monkeypatch.context() as patch:
         patch.setattr(socket, "getaddrinfo", unknown)
-        assert outcome(connect("http://llm.example")) == "connection_failed"
+        raw.script(HELLO)
+        assert outcome(connect(f"http://localhost:{raw.port}")) == "connection_failed"
 
 
 def test_plain_http_is_forwarded_by_a_proxy(connect, raw, raw_server, parser, tls, monkeypatch):
@@ -126,6 +135,15 @@ def test_a_proxy_that_gives_no_tunnel_is_a_failure_to_connect(connect, raw, trus
     monkeypatch.setenv("https_proxy", raw.script(step).url.removeprefix("http://"))
     error = failure(connect("https://llm.example", connect_timeout=0.1 if step is Peer.stall else 20))
     assert (error.code, why in error.message) == ("connection_failed", True)
+
+
+def test_plain_bytes_behind_a_tunnel_s_head_are_never_the_reply(
+    connect, raw_server, tls, tls_for, monkeypatch
+):
+    forged = sized(CHAT.body("forged"))
+    origin, proxy = raw_server(HELLO, tls=tls_for()), raw_server(tls=tls)
+    monkeypatch.setenv("HTTPS_PROXY", proxy.script(lambda peer: tunnel(peer, forged)).url)
+    assert outcome(connect(origin.url)) in ("connection_failed", ("Hello", []))
 
 
 def test_a_proxy_s_login_is_hidden_when_echoed(connect, raw, monkeypatch):

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from typing import Any
 
-from vernllm._io.wire import Limits, Unsent, has_input, next_packet
+from vernllm._io.wire import Limits, Unsent, has_input, next_packet, tune
 
 _PAUSE_ABOVE = 256 * 1024
 
@@ -19,6 +19,8 @@ class _Inbox(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.transport: asyncio.Transport | None = None
+        # The one to pause. If TLS is paused instead, uvloop drops what it holds when the server hangs up.
+        self.tcp: asyncio.Transport | None = None
         self.pieces: deque[bytes] = deque()
         self.size = 0
         self.paused = False
@@ -30,10 +32,15 @@ class _Inbox(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self.pieces.append(data)
         self.size += len(data)
-        if self.size > _PAUSE_ABOVE and not self.paused and self.transport:
+        if self.size > _PAUSE_ABOVE and self.tcp is not None and not self.tcp.is_closing():
             self.paused = True
-            self.transport.pause_reading()
+            self.tcp.pause_reading()
         self.wake()
+
+    def resume_reading(self) -> None:
+        self.paused = False
+        if self.tcp is not None and not self.tcp.is_closing():
+            self.tcp.resume_reading()
 
     def pause_writing(self) -> None:
         self.congested = True
@@ -73,10 +80,16 @@ class AsyncioWire:
         inbox = self._inbox = _Inbox()
         async with asyncio.timeout(self.limits.left()):
             inbox.transport, _ = await self._loop.create_connection(lambda: inbox, address, port)
-        self._descriptor = inbox.transport.get_extra_info("socket").fileno()
+        inbox.tcp = inbox.transport
+        if not inbox.ended:
+            tune(sock := inbox.transport.get_extra_info("socket"))
+            self._descriptor = sock.fileno()
 
     async def secure(self, tls: ssl.SSLContext, host: str) -> None:
         inbox = self._inbox
+        # Bytes from before the handshake would be read as if TLS vouched for them.
+        if inbox.pieces or inbox.ended:
+            raise ConnectionError("the server spoke or hung up before the TLS handshake")
         async with asyncio.timeout(self.limits.left()):
             inbox.transport = await self._loop.start_tls(self._open(), inbox, tls, server_hostname=host)
 
@@ -89,8 +102,7 @@ class AsyncioWire:
             if inbox.ended:
                 return b""
             if inbox.paused:
-                inbox.paused = False
-                transport.resume_reading()
+                inbox.resume_reading()
             if self.unsent and not (inbox.congested or transport.is_closing()):
                 transport.write(next_packet(self.unsent))
                 # Writing on to a server that has answered and hung up would make asyncio drop the answer.
@@ -126,7 +138,7 @@ class AsyncioWire:
     def close(self, *, inherited: bool = False) -> None:
         if inherited:
             return  # A child shares its parent's epoll set: closing the transport would deafen the parent.
-        transport, self._inbox.transport = self._inbox.transport, None
+        transport, self._inbox.transport, self._inbox.tcp = self._inbox.transport, None, None
         if self._alarm is not None:
             self._alarm.cancel()
             self._alarm = None
@@ -135,8 +147,7 @@ class AsyncioWire:
 
     def is_stale(self) -> bool:
         inbox, transport = self._inbox, self._inbox.transport
-        # While reading is paused, TLS may hold back bytes that nobody asked for.
-        if transport is None or inbox.ended or inbox.pieces or inbox.paused or transport.is_closing():
+        if transport is None or inbox.ended or inbox.pieces or transport.is_closing():
             return True
         # The loop may not have run since the server hung up, so ask the socket itself.
         return transport.get_write_buffer_size() > 0 or has_input(self._descriptor)

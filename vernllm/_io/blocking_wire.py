@@ -8,7 +8,7 @@ import ssl
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from vernllm._io.wire import PIECE, Limits, Unsent, has_input, next_packet
+from vernllm._io.wire import PIECE, Limits, Unsent, has_input, next_packet, tune
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class BlockingWire:
 
     async def connect(self, address: str, port: int) -> None:
         self._socket = socket.create_connection((address, port), self.limits.left())
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        tune(self._socket)
 
     async def secure(self, tls: ssl.SSLContext, host: str) -> None:
         if isinstance(self._socket, ssl.SSLSocket):

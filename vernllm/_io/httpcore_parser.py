@@ -28,7 +28,7 @@ class HttpcoreParser:
     def __init__(self, wire: Wire, origin: httpcore.Origin) -> None:
         self._wire = wire
         self._http: Any = httpcore.HTTP11Connection(origin, _Outbox(wire.unsent))
-        self._h11 = self._http._h11_state
+        self._h11: Any = self._http._h11_state
         self._ended = False
         self._failure: Exception | None = None
 

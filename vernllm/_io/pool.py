@@ -7,8 +7,6 @@ This one is a stack: the warmest connection goes out first and the coldest expir
 import time
 from collections import OrderedDict, deque
 
-import httpcore
-
 from vernllm._io.connection import Destination, SocketConnection
 from vernllm._io.fork import ForkSafe
 from vernllm._io.parser import ParserKind
@@ -16,6 +14,10 @@ from vernllm._io.port import Port, Waiter
 from vernllm._io.wire import Limits
 
 _IDLE_SECONDS = 30.0
+
+
+class NoFreeConnection(TimeoutError):
+    """The time ran out before the provider was asked anything."""
 
 
 class Pool(ForkSafe):
@@ -39,7 +41,7 @@ class Pool(ForkSafe):
             self._queue[waiter] = None
         try:
             if not await waiter.wait(limits.expires - time.monotonic()):
-                raise httpcore.PoolTimeout("all of max_connections stayed in use")
+                raise NoFreeConnection
         except BaseException:
             with self._lock:
                 if waiter in self._queue:

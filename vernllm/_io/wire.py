@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import select
+import socket
 import ssl
 import time
 from typing import Any, Protocol, TypeAlias
@@ -14,6 +15,14 @@ NETWORK_FAILURES = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.Prox
 
 PIECE = 64 * 1024
 FOREVER = 1e6  # Seconds. Sockets refuse infinity.
+
+_KEEP_ALIVE_SECONDS = 30
+# macOS has its own name for the first.
+_KEEP_ALIVE_TIMES: list[int] = [
+    getattr(socket, name)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL")
+    if hasattr(socket, name)
+]
 
 Unsent: TypeAlias = list[bytes | memoryview]
 
@@ -76,6 +85,14 @@ def next_packet(unsent: Unsent) -> bytes | memoryview:
     first = memoryview(unsent[0])
     unsent[:1] = [first[PIECE:]] if len(first) > PIECE else []
     return first[:PIECE]
+
+
+def tune(sock: socket.socket) -> None:
+    """Turns on TCP keep-alive, since a NAT may forget a connection that is silent while a model thinks."""
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in _KEEP_ALIVE_TIMES:
+        sock.setsockopt(socket.IPPROTO_TCP, option, _KEEP_ALIVE_SECONDS)
 
 
 def has_input(descriptor: int) -> bool:
