@@ -55,13 +55,13 @@ def pythons(session: nox.Session) -> None:
 @nox.session(python=PYTHONS[0])
 def lowest(session: nox.Session) -> None:
     """Run the tests on the lowest versions that pyproject.toml declares."""
-    install(session, "test")
     project = PROJECT["project"]
     declared: list[str] = [
         *project["dependencies"],
         *(r for e in project["optional-dependencies"].values() for r in e),
     ]
-    session.install(*(requirement.partition(",")[0].replace(">=", "==") for requirement in declared))
+    floors = [requirement.partition(",")[0].replace(">=", "==") for requirement in declared]
+    session.install("-e", ".", *floors, *nox.project.dependency_groups(PROJECT, "test"))
     run_tests(session)
 
 

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from vernllm._values.errors import LLMError, unsupported
 from vernllm._values.prompt import Prompt
-from vernllm._values.reply import Reply
+from vernllm._values.reply import Count, Reply
 from vernllm._values.strict_json import to_json
 from vernllm._values.tools import Tool
 from vernllm._values.usage import Usage
@@ -20,7 +20,7 @@ from vernllm.providers._chat.messages import chat_messages
 from vernllm.providers._chat.reply import add_whole_call, read_finish
 from vernllm.providers._chat.shapes import Call
 from vernllm.providers._failures import decoded, raise_any_failure
-from vernllm.providers._openai.fields import Count, dollars, text_or_none
+from vernllm.providers._openai.fields import dollars, text_or_none
 from vernllm.providers._openai.options import ANSWER_TOOL, asking_for_json, effort_for
 from vernllm.providers._profile import Profile, budget_of
 from vernllm.providers._vendors import Quirks
