@@ -1,14 +1,17 @@
 """What fuzzing found, and a short seeded run of each fuzz target."""
 
+import gc
 import json
 import random
+import weakref
 
 import pytest
 
 from tests.fuzz import targets
 from tests.support.protocols import CHAT, GEMINI, RESPONSES
 from tests.support.server import Response
-from vernllm import LLMError, Price, RateLimit, User, dump_history, load_history
+from vernllm import LLMError, Price, RateLimit, User, VernLLM, dump_history, load_history
+from vernllm.testing import FakeClock, FakeProvider
 
 DEEP = "[" * 500 + "]" * 500
 
@@ -91,3 +94,11 @@ def test_a_stored_number_that_is_not_finite_is_refused(client, server, group, fi
     stored = json.loads(dump_history([User("Hi"), client(CHAT.provider(server.url)).call("Hi")]))
     stored["items"][1][group][field] = number
     assert code_of(load_history, json.dumps(stored)) == "invalid_history"
+
+
+def test_a_dropped_clients_limiter_is_freed():
+    clock = FakeClock()
+    VernLLM(FakeProvider("Hello"), rate_limit=RateLimit(max_concurrent=1), clock=clock).call("Hi")
+    clock = weakref.ref(clock)
+    gc.collect()
+    assert clock() is None
