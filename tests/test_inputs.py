@@ -22,6 +22,7 @@ from vernllm import (
     VernLLM,
     define_tool,
 )
+from vernllm.providers import Gemini
 
 
 class Weather(msgspec.Struct):
@@ -278,3 +279,18 @@ def test_a_provider_that_lists_what_it_takes_refuses_the_rest(client, server, op
     with pytest.raises(InvalidRequestError) as caught:
         llm.call("q", tools=[weather], **option)
     assert (caught.value.code, caught.value.issues[0].capability) == ("unsupported_capability", *option)
+
+
+def test_a_blank_structured_answer_can_go_back_as_history(llm, server):
+    server.script(text('""'), text())
+    llm.call("next", history=[User("q"), llm.call("q", schema=str)])
+    assert sent(server)[1] == ("assistant", '""')
+
+
+def test_a_calls_model_cannot_leave_the_vertex_project(client, server):
+    llm = client(
+        Gemini("gemini-3.8-flash", api_key="dummy-key", base_url=server.url, project="mine", location="us")
+    )
+    with pytest.raises(InvalidRequestError, match="outside this provider's project"):
+        llm.call("q", model="projects/other/locations/us/endpoints/1")
+    assert server.requests == []

@@ -1,5 +1,6 @@
 """JSON Schema as people write it."""
 
+import contextlib
 import json
 import random
 import subprocess
@@ -12,6 +13,7 @@ from tests.support.schemas import outcome_of, random_schema, random_value
 from vernllm import LLMError, VernLLM, define_tool, json_schema
 from vernllm._values.quick_check import is_certainly_schema, value_check
 from vernllm.providers import OpenAIChat
+from vernllm.testing import FakeProvider
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -174,3 +176,19 @@ vernllm.define_tool("raw", {holding(INTEGER | {"minimum": 0})!r}).shape.validate
 print([name for name in ("jsonschema", "pydantic", "attr") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("items", "unique"),
+    [
+        ([{"n": n} for n in range(30_000)], True),
+        ([{"a": [1]}, {"a": [1.0]}], False),
+        ([1, True, [], {}, "1"], True),
+    ],
+    ids=["long", "equal numbers", "alike"],
+)
+def test_unique_items_are_told_apart_in_linear_time(items, unique):
+    llm = VernLLM(FakeProvider({"items": items}))
+    schema = json_schema({"type": "object", "properties": {"items": {"uniqueItems": True}}})
+    with contextlib.nullcontext() if unique else pytest.raises(LLMError, match="uniqueItems"):
+        assert llm.call("q", schema=schema).content == {"items": items}

@@ -82,7 +82,7 @@ AWKWARD_VALUES = [
     Booking(on="2027-01-02"),
     Weather("Oslo"),
     datetime.date(2027, 1, 2),
-    b"\xff",
+    {"bytes": b"\xff"},
     {1: "a", "1": "b"},
     msgspec.Raw(b'{ "a": 1.50 }'),
     [2**70, 1e300, float("nan")],

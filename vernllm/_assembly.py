@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from vernllm._io.network import Network
@@ -13,11 +13,11 @@ from vernllm._policy.call import Environment
 from vernllm._policy.circuit import CircuitBreaker
 from vernllm._policy.fallback import PRIMARY_ONLY
 from vernllm._policy.history import repeated_in
+from vernllm._policy.keywords import check_keywords
 from vernllm._policy.limiter import check_limiter, limiter_for
 from vernllm._policy.options import (
     check_flag,
     check_hook,
-    check_keywords,
     check_plain_function,
     check_values,
     inherit,
@@ -35,7 +35,7 @@ from vernllm._values.request import GenerationOptions
 from vernllm._values.usage import Price
 from vernllm._version import __version__
 from vernllm.caches._protocols import check_cache
-from vernllm.providers import HttpRequest
+from vernllm.providers import HttpRequest, Provider
 from vernllm.providers._auth import KeyAuth
 
 _HEADERS = {
@@ -45,7 +45,7 @@ _HEADERS = {
 }
 _NONE = type(None)
 _KINDS = {
-    "fallback": of_type((list, tuple, _NONE), "a list of targets"),
+    "fallback": of_type((list, tuple, str, Provider, Target, _NONE), "a list of targets"),
     "middleware": of_type((list, tuple, _NONE), "a list of middleware"),
     "non_retryable_status": of_type((list, tuple, set, frozenset, range), "a collection of statuses"),
     "retry_budget": of_type((RetryBudget, _NONE), "RetryBudget(...) or None"),
@@ -62,7 +62,11 @@ _KINDS = {
 def assemble(primary: TargetLike, options: Mapping[str, Any], port: Port) -> tuple[Environment, list[Route]]:
     check_keywords("AsyncVernLLM" if port.is_async else "VernLLM", options, ClientOptions.__optional_keys__)
     _check_settings(options, port)
-    given: Sequence[TargetLike] = [primary, *(options.get("fallback") or ())]
+    others = options.get("fallback") or ()
+    given: list[TargetLike] = [
+        primary,
+        *([others] if isinstance(others, (str, Provider, Target)) else others),
+    ]
     targets = [target if isinstance(target, Target) else Target(target) for target in given]
     clock: Clock = options.get("clock") or targets[0].provider.clock or Clock()
     routes = [_route(target, position, options, clock, port) for position, target in enumerate(targets)]
@@ -124,6 +128,7 @@ def _route(target: Target, position: int, client: Mapping[str, Any], clock: Cloc
             _prices(settings.get("price"), provider.model),
             provider.vendor,
             bool(settings.get("price_catalogue")),
+            expected=bool(settings.get("price") or client.get("price")),
         ),
         detect_soft_failure=settings.get("detect_soft_failure"),
     )

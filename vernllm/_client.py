@@ -36,6 +36,9 @@ class VernLLM:
     def __init__(self, target: TargetLike, **options: Unpack[ClientOptions]) -> None:
         self._core = Core(target, options, SyncPort())
 
+    def __repr__(self) -> str:
+        return f"VernLLM({self._core!r})"
+
     def __enter__(self) -> Self:
         return self
 
@@ -209,6 +212,9 @@ class AsyncVernLLM:
         from vernllm._io.async_port import AsyncPort
 
         self._core = Core(target, options, AsyncPort())
+
+    def __repr__(self) -> str:
+        return f"AsyncVernLLM({self._core!r})"
 
     async def __aenter__(self) -> Self:
         return self

@@ -19,8 +19,9 @@ from vernllm._policy.call import Call
 from vernllm._policy.fallback import Chain, FallbackPolicy, default_fallback_on, walk
 from vernllm._policy.ids import new_request_id
 from vernllm._policy.inputs import prompt_of
+from vernllm._policy.keywords import check_keywords
 from vernllm._policy.middleware import Middleware, through
-from vernllm._policy.options import check_keywords, check_values, inherit
+from vernllm._policy.options import check_values, inherit
 from vernllm._policy.previews import previews_of
 from vernllm._policy.route import Leg, Route
 from vernllm._settings import TargetLike
@@ -59,6 +60,14 @@ class Core:
         self._policy: FallbackPolicy = default_fallback_on if policy is None else policy
         backend = options["cache"] if "cache" in options else MemoryCache(clock=self.env.clock)
         self._caching = None if backend is None else Caching(backend, options.get("cache_tool_calls", True))
+
+    def __repr__(self) -> str:
+        return ", ".join(repr(route.provider) for route in self._routes)
+
+    def __getstate__(self) -> object:
+        raise TypeError(
+            "a client holds credentials and connections, so it cannot be pickled; build one in each process"
+        )
 
     def route(self, name: str | None) -> Route:
         if name is None:

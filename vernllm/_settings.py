@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
 from vernllm._policy.backoff import RetryBudget
 from vernllm._policy.buckets import RateLimit
 from vernllm._policy.circuit import CircuitBreaker
+from vernllm._policy.keywords import check_keywords
 from vernllm._policy.limiter import Limiter
 from vernllm._policy.middleware import Middleware
-from vernllm._policy.options import check_keywords, check_values
+from vernllm._policy.options import check_values
 from vernllm._values.clock import Clock
 from vernllm._values.errors import LLMError, invalid
 from vernllm._values.events import Event, UsageEvent, UsageFailureEvent
@@ -54,7 +55,7 @@ class TargetOptions(GenerationOptions, total=False):
 class ClientOptions(TargetOptions, WholeCallOptions, total=False):
     """The keywords of `VernLLM` and `AsyncVernLLM`. On the async client, any hook may be a coroutine."""
 
-    fallback: Sequence[TargetLike]
+    fallback: Sequence[TargetLike] | TargetLike
     """Targets to try, in order, when the one before fails."""
     fallback_on: Callable[[LLMError, bool], Literal["next", "stop"] | Awaitable[Literal["next", "stop"]]]
     """Asked with a target's error, and whether it is the last. `default_fallback_on` by default."""
@@ -121,6 +122,8 @@ def _provider(given: object) -> Provider:
         from vernllm.providers._strings import provider_for
 
         return provider_for(given)
+    if isinstance(given, type):
+        raise invalid(f'a target is a provider object, not its class: {given.__name__}("a-model")')
     if not isinstance(given, Provider):
         raise invalid(
             f"a target is a 'vendor:model' string, a provider or a Target, not a {type(given).__name__}"

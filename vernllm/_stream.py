@@ -6,7 +6,7 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator, Iterator
 from typing import Any, Generic, Self, TypeAlias, TypeVar, cast
 
-from vernllm._values.chunks import Chunk
+from vernllm._values.chunks import Chunk, TextDelta
 from vernllm._values.errors import LLMError, invalid
 
 R_co = TypeVar("R_co", covariant=True)
@@ -114,6 +114,10 @@ class Stream(Generic[R_co]):
         self._driver.check_unfinished()
         return self._chunks
 
+    def text(self) -> Iterator[str]:
+        """Iterates the stream for the pieces of its answer alone."""
+        return (chunk.text for chunk in self if type(chunk) is TextDelta)
+
     def result(self) -> R_co:
         """Reads what is left, and gives what `call` would have given, or raises what it would have."""
         for _ in self._chunks:
@@ -145,6 +149,10 @@ class AsyncStream(Generic[R_co]):
     def __aiter__(self) -> AsyncIterator[Chunk]:
         self._driver.check_unfinished()
         return self._chunks
+
+    def text(self) -> AsyncIterator[str]:
+        """Iterates the stream for the pieces of its answer alone."""
+        return (chunk.text async for chunk in self if type(chunk) is TextDelta)
 
     async def result(self) -> R_co:
         """Reads what is left, and gives what `call` would have given, or raises what it would have."""

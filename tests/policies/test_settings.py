@@ -100,7 +100,7 @@ BAD_CLIENT_SETTINGS = [
     *(("circuit_breaker", value) for value in (False, CircuitBreaker, {"threshold": 1})),
     ("retry_budget", True),
     *(("rate_limit", value) for value in (60, {"requests_per_minute": 60}, threading.Semaphore(), RateLimit)),
-    ("fallback", "openai:gpt-5"),
+    ("fallback", {"model": "openai:gpt-5"}),
     ("fallback_on", "next"),
     ("middleware", print),
     ("middleware", [1]),

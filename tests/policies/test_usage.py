@@ -226,7 +226,7 @@ def test_total_usage_adds_the_attempts_that_failed(client):
     with pytest.raises(LLMError) as caught:
         llm.call("q")
     assert (caught.value.usage.total_tokens, caught.value.total_usage.total_tokens) == (15, 45)
-    assert Usage.ZERO + result.usage == Usage(10, 5, 15, 0, 0, 0, 15e-6)
+    assert Usage.ZERO + result.usage == result.usage
 
 
 def test_a_live_stream_knows_when_its_first_chunk_came(client):

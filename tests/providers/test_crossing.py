@@ -1,4 +1,4 @@
-"""A conversation moves between services: reasoning state goes back to its issuer alone, and calls keep their results."""
+"""A conversation moves between services, and reasoning state goes back to its issuer alone."""
 
 import json
 
@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from tests.support.protocols import PROTOCOLS, Call, every_protocol
+from tests.support.replies import chat, completion
 from tests.support.request_matrix import QUESTION, TOOLS
 from vernllm import User, dump_history, load_history
 
@@ -69,3 +70,12 @@ def test_another_service_gets_the_turn_without_it(issued, client, new_server, ot
         1,
         1,
     ]
+
+
+def test_a_compatible_vendors_other_model_gets_no_reasoning(client, server):
+    server.script(completion({"content": "Oslo.", "reasoning": THOUGHT}))
+    llm = client(chat(server, "openai/gpt-oss-120b", vendor="groq"))
+    history = [User(QUESTION), llm.call(QUESTION)]
+    llm.call("Sure?", history=history)
+    llm.call("Sure?", history=history, model="llama-3.3-70b-versatile")
+    assert [THOUGHT.encode() in request.body for request in server.requests[1:]] == [True, False]

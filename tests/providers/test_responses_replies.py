@@ -270,3 +270,28 @@ def test_a_server_may_not_say_that_it_cut_a_reply(client, server, stream, vendor
     llm = client(OpenAI("m", base_url=server.url, vendor=vendor))
     assert llm.ask("Hi", stream=stream, max_tokens=16).finish_reason == finish
     assert llm.ask("Hi", stream=stream, max_tokens=17).finish_reason == "stop"
+
+
+def test_reasoning_items_that_share_an_id_each_go_back(llm, server):
+    items = [
+        {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": state}
+        for state in ("AAA", "BBB")
+    ]
+    server.script(served(response(*items, function_call())))
+    result = llm.streamed("Hi", tools=TOOLS)
+    assert [item.get("encrypted_content") for item in echoed(llm, server, result)[:2]] == ["AAA", "BBB"]
+
+
+def test_a_call_that_was_never_filled_does_not_run_on_its_defaults(llm, server):
+    opened = {
+        "type": "function_call",
+        "call_id": "c",
+        "name": "get_time",
+        "arguments": "",
+        "status": "in_progress",
+    }
+    server.script(response(opened))
+    assert failure_of(llm).code == "output_truncated"
+    added = {"type": "response.output_item.added", "output_index": 0, "item": opened}
+    server.script(sse(added, {"type": "response.completed", "response": response()}))
+    assert failure_of(llm, stream=True).code == "output_truncated"

@@ -23,6 +23,8 @@ class BlockingWire:
         self.unsent: Unsent = []
         self._socket: socket.socket | None = None
         self._tunnel: _TlsInTls | None = None
+        # `recv` allocates the most that it may read and then shrinks it, which fragments threads' heaps.
+        self._buffer = memoryview(bytearray(PIECE))
 
     async def look_up(self, host: str, port: int) -> list[tuple[Any, ...]]:
         return [*socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
@@ -62,9 +64,9 @@ class BlockingWire:
                 unsent.insert(0, packet[sent:])
             if not sent:
                 with contextlib.suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-                    return sock.recv(PIECE)
+                    return bytes(self._buffer[: sock.recv_into(self._buffer)])
         sock.settimeout(self.limits.left())
-        return sock.recv(PIECE)
+        return bytes(self._buffer[: sock.recv_into(self._buffer)])
 
     def _open(self) -> socket.socket:
         if self._socket is None:

@@ -116,7 +116,11 @@ class Exchange:
         self._call.redactor.secrets += self._call.env.network.proxy_secrets
         self._limits.expires = self._limits.within(_ERROR_BODY_SECONDS).expires
         body = await _error_body(response)
-        return self._leg.route.provider.decode_error(response.status, response.headers, body)
+        provider = self._leg.route.provider
+        error = provider.decode_error(response.status, response.headers, body)
+        if hint := provider.explain(response.status, self._http):
+            error.args = (f"{error.message} ({hint})",)
+        return error
 
     async def _relay(self, response: Response, decoder: StreamDecoder) -> None:
         call, reply, idle = self._call, self.reply, self._leg.request.chunk_idle_timeout

@@ -1,7 +1,7 @@
 """Checks a history, and turns it and the new user content into the turns that providers see."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import msgspec
@@ -12,10 +12,11 @@ from vernllm._values.issues import HistoryIssue
 from vernllm._values.media import PDF, Block, Image
 from vernllm._values.prompt import AssistantTurn, PastCall, PastResult, ToolTurn, Turn, UserTurn
 from vernllm._values.results import Content, HistoryItem, ToolCalls
-from vernllm._values.strict_json import to_text
-from vernllm._values.turns import Assistant, ToolCall, ToolResult, User
+from vernllm._values.strict_json import to_json, to_text
+from vernllm._values.turns import Assistant, HistoryBase, ToolCall, ToolResult, User
 
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_HOW_TO_SEND = 'send a file as Image(path.read_bytes(), "image/png") or PDF(path.read_bytes())'
 
 
 def _broken(code: ErrorCode, index: int, problem: str, ids: Iterable[str] = ()) -> LLMError:
@@ -66,6 +67,12 @@ def _checked(history: Sequence[Any]) -> list[Turn]:
                 end = index + 1
                 while end < count and type(history[end]) is ToolResult:
                     end += 1
+                if (
+                    end < count
+                    and end - index <= len(turn.calls)
+                    and not isinstance(history[end], HistoryBase)
+                ):
+                    raise _misfit(history[end], end)
                 turns.append(_tool_turn(turn.calls, history[index + 1 : end], index))
                 index = end - 1
         elif issubclass(kind, User) and (asked := _user_turn(item.content, "a User turn")) is not None:
@@ -85,6 +92,8 @@ def _misfit(item: object, index: int) -> LLMError:
     problem = f"is a {type(item).__name__}, not a User, Assistant, ToolResult or result"
     if isinstance(item, dict):
         problem += "; convert OpenAI-shaped messages with vernllm.interop.history_from_openai"
+    elif isinstance(item, (list, tuple, Iterator)):
+        problem += "; unpack it with *"
     return _broken("invalid_history", index, problem)
 
 
@@ -97,9 +106,8 @@ def _user_turn(content: object, what: str) -> UserTurn | None:
     for block in cast("Sequence[object]", content) if isinstance(content, (list, tuple)) else [content]:
         if not isinstance(block, (str, Image, PDF)):
             kind = type(block).__name__
-            raise invalid(
-                f"{what} takes text, Image and PDF blocks, not a {kind}; earlier turns go in history="
-            )
+            hint = "earlier turns go in history=" if isinstance(block, (dict, HistoryBase)) else _HOW_TO_SEND
+            raise invalid(f"{what} takes text, Image and PDF blocks, not a {kind}; {hint}")
         if not isinstance(block, str) or block.strip():
             blocks.append(block)
     return UserTurn(tuple(blocks)) if blocks else None
@@ -112,6 +120,8 @@ def _assistant_turn(item: Any, index: int) -> AssistantTurn:
     else:
         text = content if type(content) is str else to_text(content, f"history[{index}]")
     if not given:
+        if type(item) is Content and not text.strip():
+            return AssistantTurn(to_json(text, "").decode(), (), item.state)  # The answer to `schema=str`.
         if not text or text.isspace():
             raise _broken("invalid_history", index, "is an assistant turn with neither text nor tool calls")
         return AssistantTurn(text, (), item.state)

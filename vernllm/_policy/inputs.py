@@ -43,6 +43,8 @@ def _checked_choice(tools: Sequence[Any], choice: Any) -> ToolChoice:
     offered: dict[str, Tool] = {}
     for tool in tools:
         if type(tool) is not Tool:
+            if isinstance(tool, type):
+                raise invalid(f'tools takes what define_tool returns: define_tool("a_name", {tool.__name__})')
             kind = type(tool).__name__
             hint = "; convert a definition with vernllm.interop.tool_from_openai or tool_from_mcp" * (
                 kind == "dict"

@@ -7,6 +7,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from vernllm._io.fork import ForkSafe
 from vernllm._io.port import Waiter
 from vernllm._policy.buckets import Buckets, Permit, RateLimit, RateLimitStatus
@@ -231,5 +233,6 @@ def check_limiter(given: object, *, is_async: bool) -> None:
 def limiter_for(limits: RateLimit | Limiter, key: str, clock: Clock) -> QueueLimiter | CustomLimiter:
     if not isinstance(limits, RateLimit):
         return CustomLimiter(limits)
-    limiter: QueueLimiter = vars(limits).setdefault("limiter", QueueLimiter(limits, key, clock))
+    # It gets a copy, since the collector cannot see a cycle that runs through a Struct's dict.
+    limiter: QueueLimiter = vars(limits).setdefault("limiter", QueueLimiter(replace(limits), key, clock))
     return limiter

@@ -1,8 +1,8 @@
-"""Checks on keywords, and how a nearer setting overrides a farther one."""
+"""Checks on the values of keywords, and how a nearer setting overrides a farther one."""
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, cast, get_args
 
@@ -12,16 +12,6 @@ from vernllm._values.headers import checked_headers
 from vernllm._values.prompt import Effort
 
 _Check = Callable[[str, Any], object]
-
-
-def check_keywords(where: str, given: Collection[str], known: frozenset[str]) -> None:
-    if not known.issuperset(given):
-        from difflib import get_close_matches
-
-        name = min(set(given) - known)
-        close = get_close_matches(name, known, n=1)
-        hint = f". Did you mean {close[0]!r}?" if close else ""
-        raise TypeError(f"{where}() got an unexpected keyword argument {name!r}{hint}")
 
 
 def of_type(kind: type | tuple[type, ...], wanted: str) -> _Check:

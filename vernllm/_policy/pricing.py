@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from vernllm._policy.call import logger
 from vernllm._values.errors import missing_extra
 from vernllm._values.usage import Price, Usage
 
@@ -11,7 +12,10 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_to
 
 
 class Pricing:
-    def __init__(self, prices: Mapping[str, Price], vendor: str, use_catalogue: bool) -> None:
+    def __init__(self, prices: Mapping[str, Price], vendor: str, use_catalogue: bool, expected: bool) -> None:
+        """`expected` means that the client has prices, so a cost that stays unknown deserves one warning."""
+        self._expected = expected
+        self._warned = False
         self._prices = prices
         self._catalogue = _catalogue(vendor) if use_catalogue else None
 
@@ -24,8 +28,18 @@ class Pricing:
         if usage.cost is not None:
             return usage
         if (price := self._prices.get(model)) is not None:
-            return replace(usage, cost=price.cost_of(usage))
-        return usage if self._catalogue is None else replace(usage, cost=self._catalogue(usage, model))
+            cost, why = (
+                price.cost_of(usage),
+                "its Price has no cache_read or cache_write for the prompt cache",
+            )
+        elif self._catalogue is not None or self._expected:
+            cost, why = self._catalogue and self._catalogue(usage, model), "there is no price for that model"
+        else:
+            return usage
+        if cost is None and not self._warned:
+            self._warned = True
+            logger.warning("the cost of a call to %s is unknown: %s", model, why)
+        return replace(usage, cost=cost)
 
 
 def _catalogue(vendor: str) -> Callable[[Usage, str], float | None]:

@@ -13,7 +13,7 @@ from referencing import Registry
 from vernllm._values.ecma_pattern import compiled
 from vernllm._values.errors import invalid
 from vernllm._values.issues import SchemaIssue
-from vernllm._values.schema_tree import Schema, json_path, map_children
+from vernllm._values.schema_tree import Schema, is_list, is_object, json_path, map_children
 from vernllm._values.shape import MAX_ISSUES
 
 _Verdict = Literal["fits", "near", "far"]
@@ -59,7 +59,21 @@ def _pattern(validator: Any, pattern: str, instance: object, schema: Schema) -> 
         yield ValidationError("")
 
 
-_KEYWORDS = {"anyOf": _any_of, "oneOf": _one_of, "pattern": _pattern}
+def _unique_items(
+    validator: Any, wanted: bool, instance: object, schema: Schema
+) -> Iterator[ValidationError]:
+    """jsonschema compares objects pair by pair, which takes minutes on a long array."""
+    if wanted and is_list(instance) and len(set(map(_hashable, instance))) < len(instance):
+        yield ValidationError("")
+
+
+def _hashable(value: Any) -> object:
+    if is_object(value):
+        return frozenset((key, _hashable(inner)) for key, inner in value.items())
+    return ("array", *map(_hashable, value)) if is_list(value) else (type(value) is bool, value)
+
+
+_KEYWORDS = {"uniqueItems": _unique_items, "anyOf": _any_of, "oneOf": _one_of, "pattern": _pattern}
 _Validator: Any = cast("Any", validators).extend(jsonschema.Draft202012Validator, _KEYWORDS)
 
 

@@ -19,7 +19,7 @@ class _Media(Struct, frozen=True, omit_defaults=True):
         if (self.data is None) == (self.url is None):
             raise invalid(f"{kind} takes either data or a url")
         if self.url is None and not (type(self.data) is bytes and self.data):
-            raise invalid(f"{kind} data must be non-empty bytes: read the file yourself, or pass url=")
+            raise invalid(f"{kind} data must be non-empty bytes: pass path.read_bytes(), or url=")
         if self.data is None and (type(self.url) is not str or "://" not in self.url[:16]):
             raise invalid(f"{kind} url must be one that the provider can fetch; pass a file's bytes as data")
 

@@ -12,7 +12,16 @@ from vernllm._values.errors import invalid
 from vernllm._values.issues import SchemaIssue
 from vernllm._values.quick_check import is_certainly_schema, value_check
 from vernllm._values.schema_drafts import modernised, with_root_hoisted
-from vernllm._values.schema_tree import Schema, cycles, every_node, is_object
+from vernllm._values.schema_tree import (
+    ANNOTATIONS,
+    HOLDS_LIST,
+    HOLDS_MAP,
+    HOLDS_ONE,
+    Schema,
+    cycles,
+    every_node,
+    is_object,
+)
 from vernllm._values.shape import Mismatch, Shape
 
 if TYPE_CHECKING:
@@ -20,6 +29,11 @@ if TYPE_CHECKING:
 
 # These apply another schema to the same value, so a cycle through them alone never ends.
 _IN_PLACE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"})
+_CONSTRAINTS = HOLDS_ONE | HOLDS_LIST | HOLDS_MAP | {
+    "type", "enum", "const", "required", "$ref", "definitions", "dependencies", "dependentRequired", "extends",
+    "format", "pattern", "multipleOf", "uniqueItems", "exclusiveMinimum", "exclusiveMaximum", "minimum",
+    "maximum", "minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties",
+}  # fmt: skip
 
 
 class RawShape(Shape):
@@ -59,6 +73,7 @@ def _from_json(encoded: bytes) -> Shape:
     try:
         if not is_object(given := strict_json.parse(encoded)):
             raise invalid("a JSON Schema must be a mapping")
+        _refuse_lookalike(given)
         schema = modernised(given)
         _check(schema, has_patterns=b'"pattern' in encoded)
     except strict_json.NotJson as error:
@@ -66,6 +81,20 @@ def _from_json(encoded: bytes) -> Shape:
     except RecursionError:
         raise invalid("the schema is not usable: it nests too deeply") from None
     return RawShape(with_root_hoisted(schema))
+
+
+def _refuse_lookalike(given: Schema) -> None:
+    """Unknown keywords are legal, so a mapping that is no schema at all would accept every value."""
+    if given.get("type") in ("json_object", "json_schema") or ("schema" in given and "name" in given):
+        raise invalid("this is a response_format; pass the schema inside it, or json_mode=True")
+    if given.get("type") == "function" or given.keys() >= {"name", "parameters"}:
+        raise invalid("this is a whole tool definition; convert it with vernllm.interop.tool_from_openai")
+    unknown = [key for key in given if key not in ANNOTATIONS and not key.startswith(("$", "x-"))]
+    if unknown and _CONSTRAINTS.isdisjoint(given):
+        raise invalid(
+            f"the schema has no JSON Schema keyword, only {unknown[0]!r} and the like; "
+            'fields go in {"type": "object", "properties": {...}}'
+        )
 
 
 def _check(schema: Schema, *, has_patterns: bool) -> None:

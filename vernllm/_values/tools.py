@@ -165,7 +165,10 @@ def define_tool(name: str, arguments: object = None, **options: Unpack[ToolOptio
     """
     if unknown := options.keys() - ToolOptions.__optional_keys__:
         raise TypeError(f"define_tool() got an unexpected keyword argument {min(unknown)!r}")
-    if type(name) is not str or not TOOL_NAME.fullmatch(name):
+    if not isinstance(name, str):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise invalid('define_tool takes a name and then a class, as in define_tool("get_weather", Weather)')
+    name = str.__str__(name)  # The value of an enum member.
+    if not TOOL_NAME.fullmatch(name):
         raise invalid(
             f"the tool name {name!r} must be 1 to 64 letters, digits, '_' or '-', starting with a letter or '_'"
         )

@@ -1,12 +1,13 @@
 """The items of a conversation."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias, cast
 
 from msgspec import Struct
 from typing_extensions import TypeVar
 
-from vernllm._values.media import Block
+from vernllm._values.errors import invalid
+from vernllm._values.media import PDF, Block, Image
 from vernllm._values.strict_json import to_text
 
 A_co = TypeVar("A_co", covariant=True, default=Any)
@@ -40,6 +41,18 @@ class ReasoningState(Struct, frozen=True):
         return f"ReasoningState(service={self.service!r}, model={self.model!r})"
 
 
+def _output_text(output: Any, what: str) -> str:
+    if isinstance(output, BaseException):
+        raise invalid(f"{what} is an exception; pass str(error), with is_error=True")
+    for piece in cast("Sequence[object]", output) if type(output) in (list, tuple) else (output,):
+        # As JSON these are base64, which the model would read as text.
+        if isinstance(piece, (bytes, bytearray, Image, PDF)):
+            raise invalid(
+                f"{what} must be text or JSON: decode bytes, and put an Image or PDF in a User turn after it"
+            )
+    return to_text(output, what)
+
+
 class HistoryBase(Struct, frozen=True):
     """The base of all history items, which is what mypy infers for a list that mixes them."""
 
@@ -54,7 +67,7 @@ class ToolResult(HistoryBase, frozen=True):
     @property
     def text(self) -> str:
         """The content as the model sees it."""
-        return to_text(self.content, "a tool result")
+        return _output_text(self.content, f"the result of call {self.tool_call_id!r}")
 
 
 class ToolCall(Struct, Generic[A_co, N_co], frozen=True):
@@ -78,7 +91,7 @@ class ToolCall(Struct, Generic[A_co, N_co], frozen=True):
     def result(self, output: object, *, is_error: bool = False) -> ToolResult:
         """The history item that answers this call, cut visibly to the tool's `max_output_bytes`."""
         if self.max_output_bytes is not None:
-            data = to_text(output, f"the output of {self.name}").encode(errors="surrogatepass")
+            data = _output_text(output, f"the output of {self.name}").encode(errors="surrogatepass")
             if len(data) > self.max_output_bytes:
                 output = data[: self.max_output_bytes - len(CUT_MARK)].decode(errors="ignore") + CUT_MARK
         return ToolResult(self.id, output, is_error)

@@ -23,6 +23,7 @@ _QUOTED_VALUE = re.compile(r"^(Invalid (?:enum )?value) .*", re.DOTALL)
 _LOCATED = re.compile(r"(.*) - at `(?:key` in `)?(\$[^`]*)`", re.DOTALL)
 _QUOTING_FAULTS = {"value_error", "assertion_error", "union_tag_invalid"}
 _FIELD_LISTS = ("__dataclass_fields__", "__attrs_attrs__", "__struct_fields__")
+_MODEL_MARKS = (*_FIELD_LISTS, "__pydantic_validator__")
 
 
 def _whole_as_int(text: str) -> float:
@@ -115,7 +116,12 @@ def typed_shape(annotation: Any) -> Shape:
         raise
     except Exception as error:
         name = getattr(annotation, "__name__", None) or type(annotation).__name__
-        raise invalid(f"{name} cannot be used as a schema: {error}") from error
+        why = str(error)
+        if not isinstance(annotation, type) and any(hasattr(annotation, mark) for mark in _MODEL_MARKS):
+            why = "pass the class, not an instance"
+        elif "schema_hook" in why:
+            why = f"{why.partition(' requires')[0]} needs a Struct, dataclass, TypedDict, attrs class or pydantic model"
+        raise invalid(f"{name} cannot be used as a schema: {why}") from error
 
 
 @lru_cache(maxsize=2048)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from vernllm._values.errors import LLMError, invalid, unsupported
-from vernllm._values.headers import checked_headers
+from vernllm._values.headers import checked_headers, is_secret
 from vernllm._values.prompt import Prompt
 from vernllm._values.reply import Reply
 from vernllm.providers._auth import Auth
@@ -144,6 +144,14 @@ class Provider(ABC):
     def stream_decoder(self, reply: Reply) -> StreamDecoder:
         """A decoder for one stream. Without this method the provider does not stream."""
         raise unsupported("streaming", f"{type(self).__name__} does not stream")
+
+    def explain(self, status: int, request: HttpRequest) -> str | None:
+        """What to add to an error whose cause is often in the client's own settings."""
+        if status == 404:
+            return f"POST {request.url.partition('?')[0]}"
+        if status == 401 and self.auth is None and not any(map(is_secret, self.headers)):
+            return "no key was sent: with base_url=, pass api_key= too"
+        return None
 
     def decode_error(self, status: int, headers: Mapping[str, str], body: bytes) -> LLMError:
         """Classifies a response that is not 2xx. The default reads every common shape of error."""

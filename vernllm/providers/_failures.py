@@ -47,6 +47,7 @@ _BY_LABEL: dict[str, ErrorCode] = {
     "bio_policy": "content_filtered",
     "misalignment_policy_violation": "content_filtered",
     "tool_use_failed": "tool_arguments_invalid",
+    "json_validate_failed": "schema_mismatch",
     "modelnotreadyexception": "provider_rate_limited",
     "modelstreamerrorexception": "server_error",
 }
@@ -84,6 +85,7 @@ _OVERFLOW_PHRASES = (
     "exceeds the available context size",
     "longer than the model's context length",
     "exceeds the context window",
+    "total length of all messages is too long",
 )
 _WAIT_HEADERS = (
     ("retry-after-ms", 1e-3),

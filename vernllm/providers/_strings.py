@@ -27,6 +27,8 @@ def provider_for(text: str) -> Provider:
         if not colon or prefix not in VENDORS:
             choices = ", ".join(sorted({*_PREFIXES, *VENDORS}))
             fault = f"unknown vendor {prefix[:40]!r}" if colon else "the target names no vendor"
+            if not colon and (prefix := prefix.partition("/")[0]) in {*_PREFIXES, *VENDORS} and "/" in text:
+                raise invalid(f'write a colon after the vendor: "{prefix}:{text.partition("/")[2]:.80}"')
             raise invalid(f'{fault}: write "vendor:model", such as "openai:gpt-5.6", with one of {choices}')
     if not model.strip():
         raise invalid(f'the target "{prefix}:" names no model')

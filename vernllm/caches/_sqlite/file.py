@@ -52,7 +52,7 @@ def open_cache(path: Path) -> sqlite3.Connection:
 
 def _connect(path: Path) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?mode=rw"
-    return sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(uri, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
 
 
 def _claim(db: sqlite3.Connection, path: Path) -> None:

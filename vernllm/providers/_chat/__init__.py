@@ -12,6 +12,7 @@ from vernllm.providers._chat.reply import read_completion
 from vernllm.providers._chat.request import chat_request
 from vernllm.providers._chat.stream import ChatStream
 from vernllm.providers._openai.base import CompatibleProvider
+from vernllm.providers._replay import with_state_from
 from vernllm.providers._vendors import AZURE
 from vernllm.providers._wire import HttpRequest, StreamDecoder
 
@@ -73,6 +74,8 @@ class OpenAIChat(CompatibleProvider):
             if not model.strip("."):
                 raise invalid(f"{model!r} is not the name of a deployment")
             url = self.url(f"/deployments/{quote(model, safe='', errors='replace')}{self._path}")
+        # A vendor's models that do not reason refuse the reasoning of those that do.
+        prompt = with_state_from(prompt, model.__eq__)
         return chat_request(
             url, prompt, self.profile(model), self._quirks_of(model), self.service, self._stream_usage
         )

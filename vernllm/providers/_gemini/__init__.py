@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Unpack
 
+from vernllm._values.errors import invalid
 from vernllm._values.prompt import Prompt
 from vernllm._values.reply import Reply
 from vernllm.providers._auth import ApiKey
@@ -64,6 +65,10 @@ class Gemini(Provider):
     def encode(self, prompt: Prompt) -> HttpRequest:
         """Builds a `generateContent` or `streamGenerateContent` request."""
         path = self._own_path if prompt.model == self.model else self._access.path_of(prompt.model)
+        if path != self._own_path and not path.startswith(
+            f"/{self._access.version}{self._access.parent or ''}/"
+        ):
+            raise invalid(f"the model {prompt.model!r} is outside this provider's project and location")
         url = self.url(path + (":streamGenerateContent?alt=sse" if prompt.stream else ":generateContent"))
         contents = contents_of(prompt.turns, self.service, self._vertex)
         return build_request(url, contents, prompt, self.profile(prompt.model))

@@ -99,6 +99,12 @@ def _thinking_config(prompt: Prompt, profile: Profile) -> object:
         if budget := _budget(prompt):
             return {"thinkingBudget": budget, "includeThoughts": True}
         effort = "none"
+    if (
+        prompt.reasoning_effort is None
+        and effort in ("low", "medium")
+        and profile.efforts == ("minimal", "high")
+    ):
+        effort = "high"  # The lowest tier that it has which covers the budget.
     level = _level(effort, prompt.model, profile)
     return _NO_THINKING if level == "none" else {"thinkingLevel": level.upper(), "includeThoughts": True}
 

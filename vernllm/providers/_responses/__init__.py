@@ -29,3 +29,10 @@ class OpenAI(CompatibleProvider):
     def stream_decoder(self, reply: Reply) -> StreamDecoder:
         """A decoder for one stream of events."""
         return responses_stream(reply)
+
+    def explain(self, status: int, request: HttpRequest) -> str | None:
+        """Many compatible servers have no Responses endpoint."""
+        hint = super().explain(status, request)
+        if status == 404 and "openai.com" not in self.endpoint:
+            return f'{hint}; if the server has only Chat Completions, use OpenAIChat or "openai-chat:"'
+        return hint

@@ -62,6 +62,7 @@ def read_output(output: Sequence[Raw], reply: Reply) -> bool:
         elif item.type == "function_call":
             call = reply.add_call(*item.id_and_name(), arguments_text(item.arguments))
             call.data = _marks(item, linked, "namespace", item.namespace) or None
+            complete = complete and (call.size > 0 or item.status != "in_progress")
         else:
             if item.type == "reasoning":
                 linked = _read_reasoning(item, reply)

@@ -53,7 +53,8 @@ def read_status(response: Response, reply: Reply, *, complete: bool) -> None:
     reply.raw_finish = reason or response.status
     if response.status not in (None, "completed", "incomplete"):
         raise LLMError(
-            "malformed_response", f"the response did not finish: its status is {response.status!r}"
+            "malformed_response" if reply.text or reply.calls else "empty_response",
+            f"the response did not finish: its status is {response.status!r}",
         )
     if reason == "content_filter":
         reply.finish = "content_filter"

@@ -1,5 +1,6 @@
 """Reading a stream of Responses events. Deltas are previews, and the last event restates the reply."""
 
+from collections import deque
 from typing import Any
 
 import msgspec
@@ -93,11 +94,12 @@ class _EventReader:
         if status != "completed" or response.status is None:
             response.status = status
         read_envelope(response, reply)
-        output, complete = self._output(response.output or []), True
-        if output:
+        if output := self._output(response.output or []):
             if reply.text or reply.calls or reply.reasoning:
                 reply.start_over()
             complete = read_output(output, reply)
+        else:  # A call that was opened and never filled must not run on its defaults.
+            complete = all(call.size for call in self._calls.values())
         read_status(response, reply, complete=complete)
         reply.ended = True
 
@@ -108,14 +110,20 @@ class _EventReader:
             texts_finished = len(self._reply.text) == self._text_seen
             return finished if self._unfinished <= 0 and texts_finished else []
         # Some servers leave the encrypted reasoning out of the restatement.
-        signed = {
-            item.id: raw
-            for raw in finished
-            if (item := decode_item(raw)).type == "reasoning"
-            and item.encrypted_content
-            and type(item.id) is str
-        }
-        return [signed.get(str(decode_item(raw).id), raw) for raw in restated] if signed else restated
+        # One server gives several items the same id, so each id has a queue.
+        earlier: dict[str, deque[Raw]] = {}
+        for raw in finished:
+            if (item := decode_item(raw)).type == "reasoning":
+                earlier.setdefault(str(item.id), deque()).append(raw)
+        return [_signed(raw, earlier) for raw in restated] if earlier else restated
+
+
+def _signed(restated: Raw, earlier: dict[str, deque[Raw]]) -> Raw:
+    item = decode_item(restated)
+    if item.type != "reasoning" or not (versions := earlier.get(str(item.id))):
+        return restated
+    finished = versions.popleft()
+    return finished if decode_item(finished).encrypted_content else restated
 
 
 def _no_text(kind: str | None) -> str:
