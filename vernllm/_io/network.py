@@ -7,7 +7,7 @@ import ssl
 import weakref
 from collections.abc import AsyncGenerator, Mapping
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import httpcore
 
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 _PRINTABLE = re.compile("[!-~]+")
 _DEFAULT_PORTS = {b"http": 80, b"https": 443}
+
+# By event loop and origin, each with what closes it when its loop ends.
+_Pools: TypeAlias = dict[tuple[Any, bytes], tuple[Pool, AsyncGenerator[None] | None]]
 
 
 class _Address(NamedTuple):
@@ -56,6 +59,11 @@ async def _close_with_loop(pool: Pool) -> AsyncGenerator[None]:
         pool.close()
 
 
+def _close_all(pools: _Pools) -> None:
+    for pool, _ in pools.values():
+        pool.close()
+
+
 def _parser_kind(name: str) -> ParserKind:
     if name == "httpcore":
         return HttpcoreParser
@@ -73,13 +81,16 @@ class Network(ForkSafe):
         self, port: Port, max_connections: int, max_response_bytes: float, parser: str = "httpcore"
     ) -> None:
         super().__init__()
-        self._pools: dict[tuple[Any, bytes], tuple[Pool, AsyncGenerator[None] | None]] = {}
+        self._pools: _Pools = {}
         self._parser_kind = _parser_kind(parser)
         self._port = port
         self._max_connections = max_connections
         self._max_response_bytes = max_response_bytes
         self._tls: ssl.SSLContext | None = None
         self.proxy_secrets: tuple[str, ...] = ()
+        if not port.is_async:
+            # Unlike `__del__`, this runs before the sockets of a client in a cycle are collected.
+            weakref.finalize(self, _close_all, self._pools)
 
     async def send(
         self,
@@ -129,11 +140,9 @@ class Network(ForkSafe):
             # Loading certificates takes tens of milliseconds, which an event loop must not spend.
             await self._port.blocking(lambda: self._destination(origin), limits.left())
         with self._lock:
-            self._pools = {
-                key: found
-                for key, found in self._pools.items()
-                if not found[0].closed and not (key[0] and key[0].is_closed())
-            }
+            for key, (old, _) in list(self._pools.items()):
+                if old.closed or (key[0] and key[0].is_closed()):
+                    del self._pools[key]
             if (found := self._pools.get((loop, address.origin))) is not None:
                 return found[0]
             pool = Pool(self._port, self._destination(origin), self._max_connections, self._parser_kind)
@@ -141,15 +150,13 @@ class Network(ForkSafe):
             self._pools[loop, address.origin] = pool, closer
         if closer is not None:
             await anext(closer)
-        else:
-            # Unlike `__del__`, this runs before the sockets of a client in a cycle are collected.
-            weakref.finalize(self, pool.close)
         return pool
 
     async def close(self) -> None:
         """Pools on other event loops are closed by those loops, once dropped here."""
         with self._lock:
-            pools, self._pools = self._pools, {}
+            pools = self._pools.copy()
+            self._pools.clear()
         for (loop, _), (pool, closer) in pools.items():
             if closer is None:
                 pool.close()
