@@ -7,8 +7,9 @@ import logging
 import math
 import types
 from collections.abc import Awaitable, Callable, Generator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
 
 from vernllm._io.network import Network
 from vernllm._io.port import OutOfTime, Port
@@ -32,8 +33,7 @@ logger.addHandler(logging.NullHandler())
 _GRACE_SECONDS = 10.0
 
 
-@dataclass(frozen=True, slots=True)
-class Environment:
+class Environment(Struct, frozen=True):
     """What all calls of one client share."""
 
     port: Port

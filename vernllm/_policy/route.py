@@ -1,7 +1,6 @@
 """A target at run time, and its share of one call."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -18,8 +17,7 @@ from vernllm.providers import Provider
 SoftFailureCheck: TypeAlias = Callable[[Result], Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
+class Route(Struct, frozen=True):
     name: str
     is_fallback: bool
     provider: Provider
