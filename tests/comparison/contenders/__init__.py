@@ -28,11 +28,11 @@ class Weather(BaseModel):
 
 
 def shown(value):
-    if isinstance(value, BaseModel):
+    if not isinstance(value, str):
         return f"`{value!r}`"
-    if isinstance(value, str) and len(value) > 100:
+    if len(value) > 100:
         return f"{len(value) / 1e6:.0f} MB of text"
-    return f"`{value if isinstance(value, str) and value.startswith('{') else json.dumps(value)}`"
+    return f"`{value if value.startswith('{') else json.dumps(value)}`"
 
 
 def returned(content, calls=(), **fields):
