@@ -18,12 +18,13 @@ from vernllm._values.turns import ReasoningState, ToolCall
 from vernllm.providers._wire import Restore
 
 # Stops at a limit other than the one that the caller set.
-_OTHER_LIMITS = ("model_context_window_exceeded", "model_length", "CONTINUATION")
+_OTHER_LIMITS = ("model_context_window_exceeded", "model_length", "CONTINUATION", "server_timeout")
 _FENCE_OPENING = re.compile(r"\s*```(?:json)?", re.IGNORECASE)
 
 
 def usable_output(reply: Reply, prompt: Prompt) -> tuple[str, list[PastCall], FinishReason]:
     """The text, unchecked calls and finish reason of a reply that is whole, unfiltered and not empty."""
+    answers = reply.take_answers() if reply.answer_tool else ()
     text, finish = "".join(reply.text), reply.finish or "other"
     if reply.refusal or finish == "content_filter":
         why = reply.refusal or reply.raw_finish or "no reason given"
@@ -45,9 +46,20 @@ def usable_output(reply: Reply, prompt: Prompt) -> tuple[str, list[PastCall], Fi
         finish = "tool_calls" if finish == "stop" else finish
     elif blank:
         raise LLMError("empty_response", "the reply has neither text nor tool calls")
+    elif len(answers) > 1 and len(set(map(_canonical, answers))) > 1:
+        message = f"the reply holds {len(answers)} answers that differ, not one JSON value"
+        raise LLMError("invalid_json", message, raw_output="\n".join(answers))
     elif finish == "tool_calls":
         finish = "stop" if reply.answer_tool else "other"
     return text, calls, finish
+
+
+def _canonical(text: str) -> bytes:
+    data = text.encode(errors="surrogatepass")
+    try:
+        return strict_json.to_json(strict_json.parse(data), "the reply", sort=True)
+    except strict_json.NotJson:
+        return data
 
 
 def checked_content(

@@ -16,6 +16,12 @@ MAX_ARGUMENT_CHARACTERS = 1_000_000
 
 # A token count on the wire. Prices and rate limits compute with it in floats.
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None
+# A count that only breaks another down. Some servers write -1 for unknown, so read it with `known`.
+DetailCount: TypeAlias = Annotated[int, msgspec.Meta(le=2**53)] | None
+
+
+def known(count: DetailCount) -> int | None:
+    return None if count is None or count < 0 else count
 
 
 def _as_json(data: object) -> str:
@@ -52,7 +58,8 @@ class Reply:
         refusal: The explanation, when the provider signals a refusal or a safety block.
         usage: Set it as soon as any is known; each value replaces the last.
         ended: Set it at a stream's end marker; nothing further is read.
-        answer_tool: The name of a forced tool that stands in for a schema. Its arguments become text.
+        answer_tool: The name of a forced tool that stands in for a schema. Its arguments are previewed as
+            text, and `take_answers` makes them the text.
     """
 
     def __init__(self, *, streamed: bool = False) -> None:
@@ -65,7 +72,7 @@ class Reply:
         self.ended: bool = False
         self.answer_tool: str | None = None
         self.chunks: list[Chunk] = []
-        self._previews = streamed
+        self._previews = self._previews_text = streamed
         self._clear()
 
     def _clear(self) -> None:
@@ -75,12 +82,13 @@ class Reply:
         self._open_calls: dict[object, DraftCall] = {}
         self._layout: list[Part | DraftCall] = []
         self._text_laid_out = 0
+        self._answer: DraftCall | None = None
 
     def add_text(self, text: str) -> None:
         """Adds visible text."""
         if text:
             self.text.append(text)
-            if self._previews:
+            if self._previews_text:
                 self.chunks.append(TextDelta(text))
 
     def add_reasoning(self, text: str) -> None:
@@ -124,8 +132,17 @@ class Reply:
 
     def start_over(self) -> None:
         """Forgets the content so far and stops previews, for a stream that ends by restating it all."""
-        self._previews = False
+        self._previews = self._previews_text = False
         self._clear()
+
+    def take_answers(self) -> list[str]:
+        """Removes the calls of `answer_tool` and gives their arguments. The first replaces all the text."""
+        answers = ["".join(call.fragments) for call in self.calls if call.name == self.answer_tool]
+        if answers := [answer if answer.strip() else "{}" for answer in answers]:
+            self.calls = [call for call in self.calls if call.name != self.answer_tool]
+            blocks = [piece for piece in self._layout if isinstance(piece, Part) and piece.kind == "opaque"]
+            self.text, self._text_laid_out, self._layout = answers[:1], 0, [*blocks, *self.calls]
+        return answers
 
     def parts(self) -> tuple[Part, ...]:
         """The layout of the turn, or nothing if the provider gave no state to send back."""
@@ -136,25 +153,30 @@ class Reply:
 
     def _start_call(self, call_id: str | None, name: str | None) -> DraftCall:
         call = DraftCall(len(self.calls), call_id or "", name or "", [])
-        if name != self.answer_tool or name is None:
-            if call.index >= MAX_CALLS:
-                raise LLMError("response_too_large", f"the reply has more than {MAX_CALLS:,} tool calls")
-            self.end_text()
-            self.calls.append(call)
-            self._layout.append(call)
-        else:
-            self.text.clear()  # A preamble is no part of the structured answer.
-            self._text_laid_out = 0
+        if call.index >= MAX_CALLS:
+            raise LLMError("response_too_large", f"the reply has more than {MAX_CALLS:,} tool calls")
+        self.end_text()
+        self.calls.append(call)
+        self._layout.append(call)
         return call
 
     def _extend(self, call: DraftCall, fragment: str, whole: bool) -> None:
-        if call.name == self.answer_tool:
-            self.add_text(fragment)
-            return
         call.size += len(fragment)
-        if call.size > MAX_ARGUMENT_CHARACTERS:
+        call.fragments.append(fragment)
+        if self.answer_tool is not None:
+            self._show_answer(call, fragment)
+        elif call.size > MAX_ARGUMENT_CHARACTERS:
             limit = f"{MAX_ARGUMENT_CHARACTERS:,} characters"
             raise LLMError("response_too_large", f"a tool call's arguments are longer than {limit}")
-        call.fragments.append(fragment)
-        if self._previews:
+        elif self._previews:
             self.chunks.append(ToolCallDelta(call.index, call.id or None, call.name or None, fragment, whole))
+
+    def _show_answer(self, call: DraftCall, fragment: str) -> None:
+        """Shows the first call of `answer_tool` as text, once its name is known. Prose is no part of it."""
+        if self._answer is None and call.name == self.answer_tool:
+            self._answer, self._previews_text, fragment = call, False, "".join(call.fragments)
+            self.text, self._text_laid_out = [], 0
+        if call is self._answer and fragment:
+            self.text.append(fragment)
+            if self._previews:
+                self.chunks.append(TextDelta(fragment))
