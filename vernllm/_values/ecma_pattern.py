@@ -12,6 +12,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _MULTILINE = re.compile(r"\(\?[a-z]*m")
+_SET_ESCAPE = re.compile(r"\\[dswDSWpP]")
 _OUTSIDE_CLASS = {"(?<": "(?P<", "[^]": r"[\s\S]", "[]": "(?!)"}
 _CATEGORY_NAMES = {
     "Letter": "L", "Uppercase_Letter": "Lu", "Lowercase_Letter": "Ll", "Mark": "M", "Number": "N",
@@ -33,9 +34,12 @@ def _translated(pattern: str) -> str:
     outside = _OUTSIDE_CLASS if _MULTILINE.search(pattern) else {**_OUTSIDE_CLASS, "$": r"\Z"}
     pieces: list[str] = []
     in_class = False
-    for token in (match[0] for match in _TOKEN.finditer(pattern)):
+    tokens: list[str] = _TOKEN.findall(pattern)
+    for position, token in enumerate(tokens):
         if token[0] == "\\":
             pieces.append(_escape(token, in_class))
+        elif in_class and token == "-" and any(map(_SET_ESCAPE.match, tokens[position - 1 : position + 2])):
+            pieces.append(r"\-")  # A set cannot bound a range, so the hyphen stands for itself.
         elif in_class:
             # Doubled, these are reserved for set operations.
             pieces.append(re.sub(r"[\[&|~]", r"\\\g<0>", token))
@@ -48,7 +52,7 @@ def _translated(pattern: str) -> str:
 
 def _escape(token: str, in_class: bool) -> str:
     if len(token) <= 2:
-        return token
+        return r"\Z" if token == r"\z" else token  # The end of the text, in Go, Ruby and Rust.
     letter, inner = token[1], token[3:-1]
     if letter in "pP":
         ranges = _category_ranges(inner, negated=letter == "P")

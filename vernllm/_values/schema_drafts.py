@@ -30,6 +30,7 @@ _OLDER = frozenset({
     "additionalItems", "dependencies", "disallow", "divisibleBy", "exclusiveMaximum", "exclusiveMinimum",
     "extends", "items", "nullable", *_CONTAINERS, *_ADDRESSES,
 })  # fmt: skip
+_COUNTS = frozenset({"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"})
 _TYPES = ("string", "object", "array", "integer", "number", "boolean", "null")
 _UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_.-]")
 
@@ -106,6 +107,8 @@ class _Converter:
                 node[keyword] = [self._convert(child) for child in held]
             elif held is None and keyword in ("title", "description"):
                 del node[keyword]
+            elif keyword in _COUNTS and isinstance(held, str) and re.fullmatch("[0-9]{1,19}", held):
+                node[keyword] = int(held)  # Google writes 64-bit integers as strings.
         return _or_null(node) if node.pop("nullable", None) is True else node
 
     def _with_references(self, source: Schema) -> Schema:
@@ -212,7 +215,7 @@ def _also(node: Schema, schema: object) -> None:
 def _with_modern_type(node: Schema) -> Schema:
     """Draft 3 has the type `any` and schemas among its types; Google writes types in capitals."""
     kinds = [kind.lower() if isinstance(kind, str) else kind for kind in _listed(node["type"])]
-    if "any" in kinds:
+    if "any" in kinds or "type_unspecified" in kinds:
         return without(node, "type")
     if is_list(node["type"]) and any(map(is_object, kinds)):
         node = without(node, "type")

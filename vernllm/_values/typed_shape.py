@@ -18,6 +18,7 @@ from vernllm._values.schema_drafts import modernised, with_root_hoisted
 from vernllm._values.schema_tree import Schema, is_list, is_object, json_path, without
 from vernllm._values.shape import MAX_ISSUES, Mismatch, Shape
 from vernllm._values.strict_json import to_json
+from vernllm._values.time_formats import LOCAL_DATETIME, add_time_formats
 
 _QUOTED_VALUE = re.compile(r"^(Invalid (?:enum )?value) .*", re.DOTALL)
 _LOCATED = re.compile(r"(.*) - at `(?:key` in `)?(\$[^`]*)`", re.DOTALL)
@@ -45,7 +46,8 @@ class _TypedShape(Shape):
 class _MsgspecShape(_TypedShape):
     def __init__(self, annotation: Any) -> None:
         self._decode = msgspec.json.Decoder(annotation, dec_hook=_build_with_pydantic).decode
-        super().__init__(annotation, msgspec.json.schema(annotation, schema_hook=_schema_from_pydantic))
+        (schema,), definitions = _msgspec_schemas((annotation,))
+        super().__init__(annotation, {**schema, "$defs": definitions})
 
     def validate(self, data: bytes, value: Any) -> object:
         try:
@@ -74,7 +76,7 @@ class _PydanticShape(_TypedShape):
         self._silent_faults = set(typing.get_args(ErrorType)) - _QUOTING_FAULTS
         self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(annotation)
         self._failure = pydantic.ValidationError
-        super().__init__(annotation, self._adapter.json_schema())
+        super().__init__(annotation, self._adapter.json_schema(schema_generator=_pydantic_generator()))
 
     def validate(self, data: bytes, value: Any) -> object:
         try:
@@ -89,12 +91,25 @@ class _PydanticShape(_TypedShape):
         raise Mismatch(issues)
 
 
+@lru_cache(maxsize=1)
+def _pydantic_generator() -> Any:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def datetime_schema(self, schema: Any) -> Schema:
+            if schema.get("tz_constraint") == "naive":
+                return {"type": "string", "pattern": LOCAL_DATETIME}
+            return super().datetime_schema(schema)
+
+    return Generator
+
+
 class _UnionShape(_TypedShape):
     """A union of classes that have no tag, which msgspec alone cannot tell apart."""
 
     def __init__(self, members: tuple[Any, ...]) -> None:
         self._members = [_MsgspecShape(member) for member in members]
-        choices, definitions = msgspec.json.schema_components(members, schema_hook=_schema_from_pydantic)
+        choices, definitions = _msgspec_schemas(members)
         super().__init__(None, {"anyOf": list(choices), "$defs": definitions})
 
     def validate(self, data: bytes, value: Any) -> object:
@@ -176,6 +191,12 @@ def _is_beyond_pydantic(part: Any) -> bool:
     if hasattr(part, "__struct_fields__") or hasattr(part, "__attrs_attrs__"):
         return True
     return isinstance(part, msgspec.Meta) or (sys.version_info < (3, 12) and typing.is_typeddict(part))
+
+
+def _msgspec_schemas(annotations: tuple[Any, ...]) -> tuple[tuple[Schema, ...], Schema]:
+    schemas, definitions = msgspec.json.schema_components(annotations, schema_hook=_schema_from_pydantic)
+    add_time_formats(annotations, schemas, definitions)
+    return schemas, definitions
 
 
 def _schema_from_pydantic(model: type) -> Schema:

@@ -118,6 +118,13 @@ class Reducer:
         if "const" in node:
             node = {**without(node, "const"), "enum": [node["const"]]}
         kinds = types_of(node) or _implied_types(node)
+        if "enum" in node:
+            self._check_literals(node["enum"], path)
+            if members := _single_typed(node, kinds):
+                notes = {keyword: value for keyword, value in node.items() if keyword in _ANNOTATIONS}
+                return self._reduce(
+                    {**(members[0] if len(members) == 1 else {"anyOf": members}), **notes}, path
+                )
         if kinds:
             node = {**node, "type": kinds[0] if len(kinds) == 1 else kinds}
         elif self._dialect.closed:
@@ -129,6 +136,12 @@ class Reducer:
         node = self._array(node, path) if "array" in kinds else without(node, "items", "prefixItems")
         kept = {keyword: value for keyword, value in node.items() if self._takes(keyword, value)}
         return described(kept, without(node, *kept, *UNSPOKEN_KEYWORDS))
+
+    def _check_literals(self, values: list[Any], path: str) -> None:
+        unfit = self._dialect.unfit_literal
+        for value in values:
+            if unfit and isinstance(value, str) and (found := unfit.search(value)):
+                raise Unfit(f"an enum value that holds {found[0]!r} ({path})")
 
     def _takes(self, keyword: str, value: Any) -> bool:
         dialect = self._dialect
@@ -205,6 +218,24 @@ def _implied_types(node: Schema) -> list[str]:
         kinds = dict.fromkeys(JSON_TYPES[type(value)] for value in node.get("enum", [node.get("const")]))
         return [kind for kind in kinds if kind != "integer" or "number" not in kinds]
     return list(dict.fromkeys(kind for keyword, kind in _TYPE_HINTS.items() if keyword in node))
+
+
+def _single_typed(node: Schema, kinds: list[str]) -> list[Schema]:
+    """An enum as one schema for each type, or nothing if it is that already. Claude rejects any other."""
+    groups: dict[str, list[Any]] = {}
+    for value in node["enum"]:
+        kind = JSON_TYPES[type(value)]
+        if kind in ("integer", "number"):
+            kind = "number" if "number" in kinds or value % 1 else "integer"
+        if kind in kinds:
+            groups.setdefault(kind, []).append(value)
+    if len(kinds) == 1 and groups.get(kinds[0]) == node["enum"]:
+        return []
+    limits = without(node, *_ANNOTATIONS)
+    return [
+        {"type": kind} if kind == "null" else {**limits, "type": kind, "enum": values}
+        for kind, values in groups.items()
+    ]
 
 
 def _describable(node: Schema) -> Schema:

@@ -14,6 +14,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
         formats: The values of `format` that it takes.
         enum_types: The types that an `enum` may list.
         unfit_pattern: Finds what it rejects in a `pattern`.
+        unfit_literal: Finds what it rejects in a string that an `enum` lists.
         max_min_items: The largest `minItems` that it takes.
         closed: Every object lists all its keys, and every value has a type.
         all_required: Every property is required, so that an optional one must be nullable.
@@ -24,6 +25,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     formats: frozenset[str]
     enum_types: frozenset[str] = frozenset({"string", "integer", "number", "boolean", "null"})
     unfit_pattern: re.Pattern[str] | None = None
+    unfit_literal: re.Pattern[str] | None = None
     max_min_items: int | None = None
     closed: bool = False
     all_required: bool = False
@@ -44,8 +46,8 @@ UNSPOKEN_KEYWORDS = frozenset({"$defs", "$comment", "discriminator", "readOnly",
 _STRICT_FORMATS = frozenset(
     {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 )
-# Lookaround, backreferences, named groups, Unicode classes and Python's own anchors.
-_NOT_REGULAR = r"\(\?(?!:)|\\[1-9kpPAZ]|\\u\{"
+# Lookaround, backreferences, named groups, Unicode classes, other languages' anchors, and `[\w-.]`.
+_NOT_REGULAR = r"\(\?(?!:)|\\[1-9kpPAZz]|\\u\{|\[[^][]*(\\[dswDSW]-[^]]|[^][^]-\\[dswDSW])"
 
 # String lengths are left out: OpenAI takes them, but compatible servers may not.
 OPENAI_STRICT = Dialect(
@@ -54,6 +56,7 @@ OPENAI_STRICT = Dialect(
     ),
     formats=_STRICT_FORMATS,
     unfit_pattern=re.compile(_NOT_REGULAR),
+    unfit_literal=re.compile(r'["\n]'),
     closed=True,
     all_required=True,
     max_levels=10,

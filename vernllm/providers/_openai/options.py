@@ -11,6 +11,7 @@ from vernllm._values.prompt import Effort, Prompt
 from vernllm._values.shape import Shape
 from vernllm._values.strict_json import to_json
 from vernllm._values.tools import Tool
+from vernllm.providers._openai.arrays import schema_json
 from vernllm.providers._profile import Profile, accepted_effort, effort_of
 from vernllm.providers._vendors import Quirks
 from vernllm.providers._wire import Restore
@@ -69,23 +70,25 @@ class ToolEncoder:
 
         adapted = shape.derive(output_as_parameters)
         description = shape.description or "Gives the final answer."
-        fields = {"name": ANSWER_TOOL, "description": description, "parameters": adapted.schema}
+        schema = schema_json(adapted.schema, "the schema")
+        fields = {"name": ANSWER_TOOL, "description": description, "parameters": schema}
         return Encoded(Raw(to_json(self._wrap(fields), "the schema")), adapted.restore)
 
     def _encode(self, tool: Tool, *, inline: bool) -> Encoded:
         fields: dict[str, Any] = {"name": tool.name}
         if tool.description:
             fields["description"] = tool.description
-        fields["parameters"], restore = tool.schema, None
+        schema, restore, what = tool.schema, None, f"the tool {tool.name}"
         if tool.strict or inline or not _NOT_AT_THE_ROOT.isdisjoint(tool.schema):
             from vernllm.providers import _dialects
 
             plain = _dialects.inlined_parameters if inline else _dialects.flat_parameters
             adapted = tool.shape.derive(_dialects.openai_strict_parameters if tool.strict else plain)
-            fields["parameters"], restore = adapted.schema, adapted.restore
+            schema, restore = adapted.schema, adapted.restore
+        fields["parameters"] = schema_json(schema, what)
         if tool.strict:
             fields["strict"] = True
-        return Encoded(Raw(to_json(self._wrap(fields), f"the tool {tool.name}")), restore)
+        return Encoded(Raw(to_json(self._wrap(fields), what)), restore)
 
 
 class Output(Struct, frozen=True):
@@ -134,5 +137,5 @@ def _json_schema(shape: Shape) -> tuple[dict[str, Any], Restore | None]:
 
     adapted = shape.derive(openai_output)
     name = re.sub(r"[^A-Za-z0-9_-]", "_", shape.name)[:64] or "answer"
-    schema = Raw(to_json(adapted.schema, "the schema"))
+    schema = schema_json(adapted.schema, "the schema")
     return {"name": name, "schema": schema, "strict": adapted.strict}, adapted.restore
