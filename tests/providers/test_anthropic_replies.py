@@ -8,7 +8,7 @@ from anthropic.types.beta.message_create_params import MessageCreateParamsNonStr
 from tests.support.asking import asker, both_ways, error_of
 from tests.support.request_matrix import QUESTION, TOOLS, Weather, assert_fits, sent
 from tests.support.server import sse
-from vernllm import ReasoningDelta, TextDelta, ToolCallDelta, User
+from vernllm import ReasoningDelta, TextDelta, ToolCallDelta, User, dump_history, load_history
 from vernllm.providers import Anthropic
 
 THINKING = {"type": "thinking", "thinking": "Oslo, then.", "signature": "c2ln"}
@@ -259,3 +259,78 @@ def test_a_stream_cut_before_its_stop_reason_is_incomplete(ask):
     events = [START, *events_of(TEXT, 0), *events_of(CALL, 1)]
     for count in range(1, len(events) + 1):
         assert error_of(ask, sse(*events[:count])).code == "stream_incomplete"
+
+
+SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "Tromsø"}}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [{"url": "u"}]}
+
+
+def continued(llm, server, result, **options):
+    history = [User(QUESTION), result, *(call.result("Sunny") for call in result.tool_calls)]
+    return sent(llm, server, {"history": load_history(dump_history(history)), "tools": TOOLS, **options}).json
+
+
+@both_ways
+def test_other_blocks_go_back_unchanged_and_in_place(ask, llm, server, stream):
+    nested = {**CALL, "caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_1"}}
+    blank = {"type": "text", "text": "\n\n"}
+    blocks = [THINKING, SEARCH, FOUND, THINKING, blank, REDACTED, TEXT, {"type": "hologram", "id": 4}, nested]
+    result = ask(message(*blocks, stream=stream), stream)
+    assert continued(llm, server, result)["messages"][1]["content"] == blocks
+
+
+def test_the_deltas_of_other_blocks_add_up(ask, llm, server):
+    compacted = {"content": "So far.", "encrypted_content": "ZW5j"}
+    events = [
+        start({"type": "compaction", "content": None}),
+        delta("compaction_delta", content="So"),
+        delta("compaction_delta", **compacted),
+        start({"type": "hologram", "light": "a"}, 1),
+        *(delta("hologram_delta", 1, light=part) for part in "bc"),
+    ]
+    events.insert(3, {"type": "content_block_stop", "index": 0})
+    events.append({"type": "content_block_stop", "index": 1})
+    result = ask(sse(START, *events, *events_of(CALL, 2), *ending()))
+    expected = [{"type": "compaction", **compacted}, {"type": "hologram", "light": "abc"}, CALL]
+    assert continued(llm, server, result)["messages"][1]["content"] == expected
+
+
+def test_a_server_tool_is_not_taken_for_thinking(ask, llm, server):
+    result = ask(message(SEARCH, FOUND, CALL), False)
+    assert continued(llm, server, result, budget_tokens=1024)["thinking"] == {"type": "disabled"}
+
+
+def test_an_ordinary_call_needs_no_state(ask):
+    assert ask(message({**CALL, "caller": {"type": "direct"}}), False).state is None
+
+
+@both_ways
+def test_a_server_timeout_is_never_the_callers_limit(ask, stream):
+    reply = message(TEXT, stream=stream, reason="server_timeout")
+    assert error_of(ask, reply, stream, max_tokens=50).code == "output_truncated"
+
+
+WITHDRAWN = {"type": "content_block_stop", "index": 0, "incomplete": True}
+
+
+@pytest.mark.parametrize(
+    ("rest", "code"),
+    [
+        ([{"type": "message_stop"}], "stream_incomplete"),
+        (ending(None), "stream_incomplete"),
+        ([WITHDRAWN, *ending()], "stream_incomplete"),
+        ([WITHDRAWN, *ending("max_tokens")], "output_truncated"),
+    ],
+)
+def test_an_unfinished_call_does_not_run_on_its_defaults(ask, rest, code):
+    assert error_of(ask, sse(START, start({**CALL, "name": "get_time", "input": {}}), *rest)).code == code
+
+
+def test_a_negative_detail_count_is_unknown(ask):
+    counts = {
+        "input_tokens": 3,
+        "cache_read_input_tokens": -1,
+        "output_tokens_details": {"thinking_tokens": -1},
+    }
+    usage = ask(message(TEXT, usage=counts), False).usage
+    assert (usage.input_tokens, usage.cache_read_tokens, usage.reasoning_tokens) == (3, None, None)

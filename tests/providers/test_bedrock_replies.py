@@ -288,3 +288,14 @@ def test_a_stream_split_anywhere_is_the_same_and_one_cut_short_is_an_error(ask):
         assert (result.content, result.tool_calls[0].arguments) == (TEXT["text"], Weather("Oslo"))
     for end in (len(before_stop) - 1, *choices.sample(range(1, len(before_stop)), 20)):
         assert error_of(ask, eventstream(data[:end])).code == "stream_incomplete"
+
+
+def test_a_call_that_never_stopped_does_not_run_on_its_defaults(ask):
+    opened = frames_of({"toolUse": {**USE, "name": "get_time", "input": {}}}, 0)[0]
+    assert error_of(ask, eventstream(START, opened, stop(None), METADATA)).code == "stream_incomplete"
+
+
+def test_reasoning_is_not_sent_to_a_claude_that_has_none(ask, llm, server):
+    history = [User(QUESTION), ask(response(THINKING, TEXT), False), User("Sure?")]
+    request = sent(llm, server, {"history": history, "model": "us.anthropic.claude-3-5-haiku-20241022-v1:0"})
+    assert request.json["messages"][1]["content"] == [TEXT]

@@ -220,3 +220,28 @@ def test_cache_points_go_where_the_model_takes_them(send):
     assert marked(CLAUDE, system_prompt="Be brief.") == ["system", 2]
     assert marked(NOVA, system_prompt="Be brief.") == ["system", 0]
     assert marked(LLAMA, system_prompt="Be brief.") == []
+    arn = "arn:aws:bedrock:us-east-1:123456789012:"
+    assert marked(f"{arn}application-inference-profile/a1b2", system_prompt="Be brief.") == ["system", 0]
+    assert marked("us.anthropic.claude-3-5-haiku-20241022-v1:0") == ["tools", 2]
+    old = ("anthropic.claude-3-haiku-20240307-v1:0", "us.anthropic.claude-3-5-sonnet-20241022-v2:0")
+    for model in (UNKNOWN, f"{arn}inference-profile/us.{UNKNOWN}", *old):
+        assert marked(model, system_prompt="Be brief.") == []
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"AWS_USE_FIPS_ENDPOINT": "True"},
+        {"AWS_USE_FIPS_ENDPOINT": "false"},
+        {"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "AWS_USE_FIPS_ENDPOINT": "true"},
+        {"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "http://127.0.0.1:2"},
+        {"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "true"},
+    ],
+)
+def test_the_address_is_the_one_that_botocore_picks(monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    theirs = botocore.session.get_session().create_client(
+        "bedrock-runtime", "us-east-1", aws_access_key_id="dummy", aws_secret_access_key="dummy"
+    )
+    assert Bedrock(CLAUDE, region="us-east-1", api_key="dummy").url("") == theirs.meta.endpoint_url

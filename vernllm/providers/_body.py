@@ -29,7 +29,7 @@ def media_url(media: Image | PDF) -> str | Base64:
 
 
 def json_body(body: dict[str, Any], prompt: Prompt) -> bytes:
-    """Encodes a request body with the caller's `extra_body` merged in, object by object."""
+    """Encodes a request body with the caller's `extra_body` merged in, object by object. Tools add up."""
     gaps: list[bytes] = []
 
     def leave_gap(value: object) -> object:
@@ -60,6 +60,10 @@ def _filled(around: list[bytes], gaps: list[bytes]) -> bytes:
 def _merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in extra.items():
-        both_objects = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        merged[key] = _merged(base[key], cast("Mapping[str, Any]", value)) if both_objects else value
+        if isinstance(value, Mapping) and isinstance(base.get(key), Mapping):
+            merged[key] = _merged(base[key], cast("Mapping[str, Any]", value))
+        elif key == "tools" and key in base and isinstance(value, (list, tuple)):
+            merged[key] = [*base[key], *value]
+        else:
+            merged[key] = value
     return merged

@@ -21,12 +21,15 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         tools_with_schema: Takes tools and an output schema in one request.
         sampling: Takes `temperature` and `top_p` freely, only one of them, only while not reasoning,
             or never.
+        reasoning_temperature: The one `temperature` that it takes while it reasons, if it takes no other.
         reasoning: The control that it understands. The other is converted; `"either"` converts nothing.
         efforts: The efforts that it takes; `None` passes any on.
         reasons_by_default: Reasons unless told not to.
         reasoning_off: The type of `thinking` that stops a Claude model from reasoning.
         binds_reasoning: Rejects its own earlier reasoning once the conversation before it has changed.
         max_output_tokens: Its ceiling on `max_tokens`.
+        strict_limits: The most strict tools, optional parameters and union-typed parameters in a request,
+            over its strict tools and output schema. Anthropic and Bedrock apply them.
         family: Whose rules it follows, where one wire format serves several makers' models. Set it
             for a Bedrock ARN that does not name its model: `profile={"family": "claude"}`.
     """
@@ -36,12 +39,14 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     native_schema: bool = True
     tools_with_schema: bool = True
     sampling: Literal["any", "one", "without_reasoning", "none"] = "any"
+    reasoning_temperature: float | None = None
     reasoning: Literal["either", "effort", "budget", "none"] = "either"
     efforts: tuple[Effort, ...] | None = None
     reasons_by_default: bool = False
     reasoning_off: Literal["disabled", "between_tools"] = "disabled"
     binds_reasoning: bool = False
     max_output_tokens: int | None = None
+    strict_limits: tuple[int, int | None, int | None] | None = None
     images: bool = True
     pdfs: bool = True
     family: str | None = None
@@ -133,7 +138,15 @@ def _check_sampling(prompt: Prompt, profile: Profile) -> None:
     if profile.sampling == "none":
         raise unsupported(option, f"{prompt.model} does not take {option}")
     if profile.sampling != "any" and reasons:
-        raise unsupported(option, f"{prompt.model} does not take {option} while it reasons")
+        if prompt.temperature not in (None, profile.reasoning_temperature):
+            other = (
+                ""
+                if profile.reasoning_temperature is None
+                else f" other than {profile.reasoning_temperature}"
+            )
+            raise unsupported(option, f"{prompt.model} does not take temperature{other} while it reasons")
+        if prompt.top_p is not None:
+            raise unsupported("top_p", f"{prompt.model} does not take top_p while it reasons")
     if profile.sampling == "one" and None not in (prompt.temperature, prompt.top_p):
         raise unsupported("top_p", f"{prompt.model} takes temperature or top_p, not both")
 

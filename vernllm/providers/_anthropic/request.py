@@ -15,9 +15,11 @@ from vernllm.providers._body import Base64
 from vernllm.providers._claude.thinking import Thinking
 from vernllm.providers._claude.tools import described, parameters, tool_choice
 from vernllm.providers._dialects import anthropic_output
+from vernllm.providers._kept import kept_reader
 from vernllm.providers._replay import pieces, with_fit_ids
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_read_origin = kept_reader(dict[str, object])
 
 
 def request_body(prompt: Prompt, thinking: Thinking, service: str) -> dict[str, Any]:
@@ -100,15 +102,19 @@ def _as_blocks(content: str | list[object]) -> list[object]:
 
 def _assistant_blocks(turn: AssistantTurn, service: str) -> list[object]:
     blocks: list[object] = []
+    blank = ""
     for piece, data in pieces(turn, service):
         if piece is None:
+            # Blank text can be rejected, so it goes only where it keeps two of the provider's blocks apart.
+            if blank and blocks:
+                blocks.append({"type": "text", "text": blank})
             blocks.append(Raw(data))
         elif isinstance(piece, PastCall):
-            blocks.append(
-                {"type": "tool_use", "id": piece.id, "name": piece.name, "input": Raw(piece.arguments)}
-            )
-        elif piece.strip():  # A blank text block is rejected.
+            call = {"type": "tool_use", "id": piece.id, "name": piece.name, "input": Raw(piece.arguments)}
+            blocks.append({**_read_origin(data), **call} if data else call)
+        elif piece.strip():
             blocks.append({"type": "text", "text": piece})
+        blank = piece if isinstance(piece, str) and piece.isspace() else ""
     return blocks
 
 

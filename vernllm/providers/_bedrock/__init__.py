@@ -36,7 +36,8 @@ class Bedrock(Provider):
             and the AWS configuration file.
         api_key: A Bedrock bearer key.
         credentials: A boto3 or botocore session, or botocore credentials, to sign requests with.
-        base_url: The default is `AWS_ENDPOINT_URL_BEDROCK_RUNTIME`, then the region's endpoint. It is
+        base_url: The default is `AWS_ENDPOINT_URL_BEDROCK_RUNTIME`, then `AWS_ENDPOINT_URL`, then the
+            region's endpoint, or its FIPS one under `AWS_USE_FIPS_ENDPOINT`. An address passed here is
             sent only the `api_key` or `credentials` that you pass with it.
         **options: See `ProviderOptions`.
     """
@@ -61,12 +62,13 @@ class Bedrock(Provider):
         signs = credentials is not None or (api_key is None and base_url is None)
         if signs and credentials is None and not find_spec("botocore"):
             raise missing_extra("bedrock", "Bedrock without api_key= or AWS_BEARER_TOKEN_BEDROCK")
-        if base_url is None:
-            base_url = from_environment("AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+        if base_url is None and not _is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"):
+            base_url = from_environment("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")
         region = _region(region, model, credentials) if signs or base_url is None else ""
         if base_url is None:
             domain = _DOMAIN_BY_REGION_PREFIX.get(region.partition("-")[0], "amazonaws.com")
-            base_url = f"https://bedrock-runtime.{region}.{domain}"
+            fips = "-fips" if _is_on("AWS_USE_FIPS_ENDPOINT") else ""
+            base_url = f"https://bedrock-runtime{fips}.{region}.{domain}"
         super().__init__(
             model, base_url=base_url, auth=None if api_key is None else KeyAuth(api_key), **options
         )
@@ -88,10 +90,13 @@ class Bedrock(Provider):
 
         def is_related(issuer: str) -> bool:
             return issuer == model or (
-                profile.family is not None and self.profile(issuer).family == profile.family
+                profile.family is not None
+                and profile.reasoning != "none"
+                and self.profile(issuer).family == profile.family
             )
 
-        # One service, but a maker's models reject the reasoning of any other's.
+        # One service, but a maker's models reject the reasoning of any other's, and those that do not
+        # reason reject all.
         prompt = carried(with_state_from(prompt, is_related), profile)
         body = request_body(prompt, profile, self.service)
         return http_request(self._url_of(model, prompt.stream), body, prompt)
@@ -103,6 +108,10 @@ class Bedrock(Provider):
     def stream_decoder(self, reply: Reply) -> StreamDecoder:
         """Reads a ConverseStream response."""
         return FrameReader(reply)
+
+
+def _is_on(variable: str) -> bool:
+    return (from_environment(variable) or "").lower() == "true"
 
 
 def _region(region: str | None, model: str, credentials: AwsCredentials | None) -> str:

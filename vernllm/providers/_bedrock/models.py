@@ -49,7 +49,7 @@ def _nested_effort(effort: Effort) -> dict[str, Any]:
 
 FAMILIES: Mapping[str | None, Family] = MappingProxyType(
     {
-        None: Family(cache_points=("system", "text")),
+        None: Family(),
         claude.CLAUDE: Family(
             cache_points=("system", "any message", "tools"),
             error_status=True,
@@ -70,6 +70,17 @@ FAMILIES: Mapping[str | None, Family] = MappingProxyType(
     }
 )
 
+_OPAQUE_ARN = re.compile(r"arn:[^/]*/[^.]*")
+_BEFORE_CACHING = re.compile(r"claude-(3-(haiku|sonnet|opus|5-sonnet)|v2|instant)")
+
+
+def cache_places(model: str, profile: Profile) -> tuple[str, ...]:
+    """Where a `cachePoint` goes. A model that takes none rejects the request."""
+    if profile.family is None and _OPAQUE_ARN.fullmatch(model):
+        return ("system", "text")  # The ARN hides its model, so the caller's word is taken.
+    return () if _BEFORE_CACHING.search(model) else FAMILIES[profile.family].cache_points
+
+
 # Converse has no choice of "none"; only Claude can be told so in a field of its own.
 _ANY = Profile(tool_choice_none=False)
 _TIERS: tuple[Effort, ...] = ("low", "medium", "high")
@@ -82,6 +93,10 @@ PROFILES: ProfileTable = (
     *(
         (claude.named("fable", v), replace(look_up(claude.PROFILES, f"claude-fable-{v}"), native_schema=False))
         for v in _FABLES
+    ),
+    (
+        claude.named("opus|sonnet", "5.6"),
+        replace(look_up(claude.PROFILES, "claude-opus-5.6"), strict_limits=claude.STRICT_LIMITS),
     ),
     *claude.PROFILES,
     (r"amazon\.nova-(micro|lite|pro)-v1", replace(_NOVA, max_output_tokens=10_000)),

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from vernllm._values.errors import LLMError
-from vernllm._values.reply import Count, Reply
-from vernllm.providers._claude.replies import arguments_of, stop, usage_of
+from vernllm._values.reply import Count, DetailCount, Reply
+from vernllm.providers._claude.replies import arguments_of, stop, unfinished_block, usage_of
 from vernllm.providers._eventstream import EventStreamDecoder
 from vernllm.providers._failures import failure
 
@@ -19,8 +19,8 @@ _RUN_BY_PROVIDER = "server_tool_use"
 class _Counts(Struct, gc=False, rename="camel"):
     input_tokens: Count = None
     output_tokens: Count = None
-    cache_read_input_tokens: Count = None
-    cache_write_input_tokens: Count = None
+    cache_read_input_tokens: DetailCount = None
+    cache_write_input_tokens: DetailCount = None
 
 
 class _ToolUse(Struct, gc=False, rename="camel"):
@@ -233,6 +233,8 @@ class FrameReader(EventStreamDecoder):
         reply = self._reply
         _count(reply, part.usage)
         if is_stop:
+            if self._calls and not part.stop_reason:
+                raise unfinished_block()
             self._end_reasoning()
             for index in list(self._calls):
                 self._end_call(index)

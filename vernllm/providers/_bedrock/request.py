@@ -11,7 +11,7 @@ from vernllm._values.shape import Shape
 from vernllm._values.strict_json import to_json
 from vernllm._values.tools import Tool
 from vernllm.providers._bedrock.messages import messages_of
-from vernllm.providers._bedrock.models import FAMILIES, Family
+from vernllm.providers._bedrock.models import FAMILIES, Family, cache_places
 from vernllm.providers._claude.models import CLAUDE
 from vernllm.providers._claude.thinking import BINDING_BETA, output_limit, thinking_for
 from vernllm.providers._claude.tools import AnswerTool, described, parameters, tool_choice
@@ -40,7 +40,7 @@ def request_body(prompt: Prompt, profile: Profile, service: str) -> dict[str, An
     else:
         _add_reasoning(body, prompt, profile, family)
     if prompt.prompt_cache:
-        _add_cache_points(body, family)
+        _add_cache_points(body, cache_places(prompt.model, profile))
     return body
 
 
@@ -128,9 +128,9 @@ def _add_reasoning(body: dict[str, Any], prompt: Prompt, profile: Profile, famil
         body["inferenceConfig"]["maxTokens"] = output_limit(prompt, profile)
 
 
-def _add_cache_points(body: dict[str, Any], family: Family) -> None:
+def _add_cache_points(body: dict[str, Any], places: tuple[str, ...]) -> None:
     """Marks the end of the conversation, and the end of what other conversations share with it."""
-    places, point = family.cache_points, {"cachePoint": {"type": "default"}}
+    point = {"cachePoint": {"type": "default"}}
     if "system" in body and "system" in places:
         body["system"].append(point)
     elif "toolConfig" in body and "tools" in places:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from vernllm.providers._profile import Profile, ProfileTable
 
 CLAUDE = "claude"
+STRICT_LIMITS = (20, 24, 16)
 
 
 def named(lines: str, versions: str) -> str:
@@ -12,10 +13,10 @@ def named(lines: str, versions: str) -> str:
     return rf"claude-({lines})-({versions.replace('.', '[-.]')})(?!\d|[-.]\d\d?(?!\w))"
 
 
-_ANY = Profile(family=CLAUDE, sampling="without_reasoning")
+_ANY = Profile(family=CLAUDE, sampling="without_reasoning", reasoning_temperature=1.0)
 _V3 = replace(_ANY, native_schema=False, reasoning="none", max_output_tokens=4096)
 _V4 = replace(_V3, reasoning="budget", max_output_tokens=64_000)
-_V4_5 = replace(_V4, native_schema=True, sampling="one")
+_V4_5 = replace(_V4, native_schema=True, sampling="one", strict_limits=STRICT_LIMITS)
 _V4_6 = replace(
     _V4_5, reasoning="either", efforts=("none", "low", "medium", "high", "max"), max_output_tokens=128_000
 )
@@ -34,7 +35,8 @@ PROFILES: ProfileTable = (
     (named("opus|sonnet", "5|5.0"), _V5),
     (named("haiku", "5.5"), replace(_V5, binds_reasoning=True)),
     (named("sonnet", "5.5"), replace(_BOUND, efforts=_V5.efforts, reasoning_off="between_tools")),
-    (named("opus|sonnet", "5.5|5.6"), _BOUND),
+    (named("opus", "5.5"), _BOUND),
+    (named("opus|sonnet", "5.6"), replace(_BOUND, strict_limits=(256, None, None))),
     (named("fable|mythos", "5|5.0"), _ALWAYS_THINKS),
     (named("mythos", "5.1"), _NEVER_FORCED),
     (named("fable|mythos", "5.1|5.2"), _BOUND),

@@ -2,7 +2,8 @@
 
 from msgspec import Raw
 
-from vernllm._values.reply import Reply
+from vernllm._values.errors import LLMError
+from vernllm._values.reply import Reply, known
 from vernllm._values.results import FinishReason
 from vernllm._values.usage import Usage
 
@@ -12,6 +13,7 @@ _FINISHES: dict[str | None, FinishReason] = {
     "tool_use": "tool_calls",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
+    "server_timeout": "length",
     "refusal": "content_filter",
     "content_filtered": "content_filter",
     "guardrail_intervened": "content_filter",
@@ -23,10 +25,17 @@ def stop(reply: Reply, reason: str | None) -> None:
     reply.finish = _FINISHES.get(reason, "other")
 
 
+def unfinished_block() -> LLMError:
+    return LLMError(
+        "stream_incomplete", "the stream ended with a block unfinished, and gave no reason for it"
+    )
+
+
 def usage_of(
     uncached: int | None, output: int | None, read: int | None, written: int | None, thinking: int | None
 ) -> Usage:
     """Both formats count cache reads and writes apart from the rest of the input."""
+    read, written, thinking = known(read), known(written), known(thinking)
     all_input = None if uncached is None else uncached + (read or 0) + (written or 0)
     return Usage(all_input, output, None, thinking, read, written)
 

@@ -13,6 +13,8 @@ BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 _ANSWER_TOKENS = 16_000
 _LEAST_BUDGET = 1024
+# How the decoders begin a kept block of thinking. State can also hold other blocks, such as a server tool's.
+_KEPT_THINKING = ('{"type":"thinking"', '{"type":"redacted_thinking"', '{"reasoningContent"')
 
 
 class Thinking(Struct, frozen=True):
@@ -75,7 +77,7 @@ def _within_budget(prompt: Prompt, profile: Profile, service: str, budget: int, 
     effort = prompt.reasoning_effort if profile.reasoning == "either" else None
     effort = None if effort is None or effort == "none" else _level(effort, prompt, profile)
     steps = _open_tool_steps(prompt.turns)
-    if profile.family == CLAUDE and steps and not _has_own_state(steps, service):
+    if profile.family == CLAUDE and steps and not _has_own_state(steps, service, _KEPT_THINKING):
         # Claude rejects a tool loop that began without its thinking, until the loop is over.
         return Thinking(limit, {"type": "disabled"}, effort)
     return Thinking(limit, {"type": "enabled", "budget_tokens": budget}, effort)
@@ -98,8 +100,10 @@ def _open_tool_steps(turns: list[Turn]) -> list[Turn]:
     return steps
 
 
-def _has_own_state(turns: list[Turn], service: str) -> bool:
+def _has_own_state(turns: list[Turn], service: str, beginning: str | tuple[str, ...] = "") -> bool:
     return any(
-        type(turn) is AssistantTurn and turn.state is not None and turn.state.service == service
+        part.data.startswith(beginning)
         for turn in turns
+        if type(turn) is AssistantTurn and turn.state is not None and turn.state.service == service
+        for part in turn.state.parts
     )

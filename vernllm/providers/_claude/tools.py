@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from vernllm._values.errors import unsupported
 from vernllm._values.prompt import Prompt
+from vernllm._values.schema_tree import Schema, every_node, types_of
 from vernllm._values.shape import Shape
 from vernllm._values.tools import Tool
 from vernllm.providers._body import json_body
@@ -21,6 +22,7 @@ from vernllm.providers._profile import Profile
 from vernllm.providers._wire import HttpRequest
 
 _JSON_INSTRUCTION = "Answer with one valid JSON value and nothing else: no prose and no Markdown."
+_LIMITED = ("strict tools", "optional parameters", "union-typed parameters")
 
 
 class AnswerTool(Tool, frozen=True):
@@ -37,10 +39,13 @@ def carried(prompt: Prompt, profile: Profile) -> Prompt:
         raise unsupported("seed", f"{prompt.model} does not take a seed here")
     if prompt.json_mode:
         system = "\n\n".join(filter(None, (prompt.system_prompt, _JSON_INSTRUCTION)))
-        return replace(prompt, system_prompt=system)
+        prompt = replace(prompt, system_prompt=system)
+    strict = [tool for tool in prompt.tools if tool.strict]
     if profile.native_schema:
+        if profile.strict_limits is not None and (strict or prompt.output is not None):
+            _check_strict_limits(prompt, strict, profile.strict_limits)
         return prompt
-    if any(tool.strict for tool in prompt.tools):
+    if strict:
         raise unsupported("strict_tools", f"{prompt.model} cannot be held to a tool's schema")
     if prompt.output is None:
         return prompt
@@ -48,6 +53,34 @@ def carried(prompt: Prompt, profile: Profile) -> Prompt:
         raise unsupported("json_schema", f"{prompt.model} takes neither a schema nor a forced tool")
     tool = prompt.output.derive(_answer_tool)
     return replace(prompt, tools=(tool,), tool_choice=tool, output=None)
+
+
+def _check_strict_limits(prompt: Prompt, strict: list[Tool], limits: tuple[int | None, ...]) -> None:
+    optional, unions = (0, 0) if prompt.output is None else prompt.output.derive(_output_counts)
+    for tool in strict:
+        counts = tool.derive(_tool_counts)
+        optional, unions = optional + counts[0], unions + counts[1]
+    for what, count, most in zip(_LIMITED, (len(strict), optional, unions), limits, strict=True):
+        if most is not None and count > most:
+            message = f"{prompt.model} enforces at most {most} {what} in one request, not {count}"
+            raise unsupported("strict_tools" if strict else "json_schema", message)
+
+
+def _output_counts(shape: Shape) -> tuple[int, int]:
+    return _optional_and_unions(shape.derive(anthropic_output).schema)
+
+
+def _tool_counts(tool: Tool) -> tuple[int, int]:
+    return _optional_and_unions(parameters(tool).schema)
+
+
+def _optional_and_unions(schema: Schema) -> tuple[int, int]:
+    optional = unions = 0
+    for node in every_node(schema):
+        properties: Schema = node.get("properties", {})
+        optional += len(properties.keys() - node.get("required", ()))
+        unions += sum(len(each.get("anyOf") or types_of(each)) > 1 for each in properties.values())
+    return optional, unions
 
 
 def parameters(tool: Tool) -> Adapted:

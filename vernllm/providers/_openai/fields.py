@@ -5,7 +5,7 @@ from typing import Any, cast
 import msgspec
 from msgspec import Raw, Struct
 
-from vernllm._values.reply import Count
+from vernllm._values.reply import Count, DetailCount, known
 from vernllm._values.usage import Usage
 
 NULL = Raw(b"null")
@@ -35,9 +35,9 @@ def dollars(value: object) -> float | None:
 
 
 class _Details(Struct, gc=False):
-    cached_tokens: Count = None
-    cache_write_tokens: Count = None
-    reasoning_tokens: Count = None
+    cached_tokens: DetailCount = None
+    cache_write_tokens: DetailCount = None
+    reasoning_tokens: DetailCount = None
 
 
 _NO_DETAILS = _Details()
@@ -71,23 +71,23 @@ class ChatUsage(_Priced, gc=False):
     completion_tokens: Count = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
-    prompt_cache_hit_tokens: Count = None
-    num_cached_tokens: Count = None
-    cached_tokens: Count = None
+    prompt_cache_hit_tokens: DetailCount = None
+    num_cached_tokens: DetailCount = None
+    cached_tokens: DetailCount = None
 
     def neutral(self) -> Usage | None:
         prompt, output, total = self.prompt_tokens, self.completion_tokens, self.total_tokens
         if prompt is None and output is None and total is None:
             return None
-        reasoning = (self.completion_tokens_details or _NO_DETAILS).reasoning_tokens
+        reasoning = known((self.completion_tokens_details or _NO_DETAILS).reasoning_tokens)
         # Some servers count reasoning in the total alone.
         if prompt is not None and output is not None and total is not None and total - prompt > output:
             reasoning, output = reasoning or total - prompt - output, total - prompt
         cache = self.prompt_tokens_details or _NO_DETAILS
-        read = cache.cached_tokens
+        read = known(cache.cached_tokens)
         for spelling in (self.prompt_cache_hit_tokens, self.num_cached_tokens, self.cached_tokens):
-            read = read if read or spelling is None else spelling
-        return Usage(prompt, output, total, reasoning, read, cache.cache_write_tokens, self._cost())
+            read = read if read or spelling is None or spelling < 0 else spelling
+        return Usage(prompt, output, total, reasoning, read, known(cache.cache_write_tokens), self._cost())
 
 
 class ResponsesUsage(_Priced, gc=False):
@@ -104,8 +104,8 @@ class ResponsesUsage(_Priced, gc=False):
             self.input_tokens,
             self.output_tokens,
             self.total_tokens,
-            (self.output_tokens_details or _NO_DETAILS).reasoning_tokens,
-            cache.cached_tokens,
-            cache.cache_write_tokens,
+            known((self.output_tokens_details or _NO_DETAILS).reasoning_tokens),
+            known(cache.cached_tokens),
+            known(cache.cache_write_tokens),
             self._cost(),
         )
