@@ -192,3 +192,19 @@ def test_unique_items_are_told_apart_in_linear_time(items, unique):
     schema = json_schema({"type": "object", "properties": {"items": {"uniqueItems": True}}})
     with contextlib.nullcontext() if unique else pytest.raises(LLMError, match="uniqueItems"):
         assert llm.call("q", schema=schema).content == {"items": items}
+
+
+def test_a_null_keyword_is_an_unset_one():
+    schema = {
+        "type": "object",
+        "properties": {"a": {"type": "array", "items": None, "default": None}},
+        "required": None,
+    }
+    assert define_tool("t", schema).schema == {
+        "type": "object",
+        "properties": {"a": {"type": "array", "default": None}},
+    }
+    assert define_tool("t", {"type": "object", "properties": None}).schema == {
+        "type": "object",
+        "properties": {},
+    }

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.request_matrix import TOOLS, Weather, sent
 from tests.support.server import Response, sse
-from vernllm import LLMError, ReasoningDelta, TextDelta, User, dump_history, load_history
+from vernllm import LLMError, ReasoningDelta, TextDelta, Usage, User, dump_history, load_history
 from vernllm.providers import Gemini
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -181,3 +181,15 @@ def test_an_error_as_bare_json_in_a_stream(llm, server, wrap):
     raised = failure(llm.streamed, "Hi")
     assert (raised.code, raised.status) == ("provider_rate_limited", 429)
     assert "Slow down." in raised.message
+
+
+def test_a_negative_detail_count_is_unknown(client, server):
+    counts = {
+        "promptTokenCount": 9,
+        "candidatesTokenCount": 2,
+        "thoughtsTokenCount": -1,
+        "cachedContentTokenCount": -1,
+    }
+    candidate = {"content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP"}
+    server.script({"candidates": [candidate], "usageMetadata": counts})
+    assert client(Gemini("m", api_key="dummy-key", base_url=server.url)).call("q").usage == Usage(9, 2, 11)

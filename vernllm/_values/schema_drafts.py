@@ -31,6 +31,7 @@ _OLDER = frozenset({
     "extends", "items", "nullable", *_CONTAINERS, *_ADDRESSES,
 })  # fmt: skip
 _COUNTS = frozenset({"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"})
+_NULL_IF_UNSET = frozenset({"title", "description", "properties", "required", "items"})
 _TYPES = ("string", "object", "array", "integer", "number", "boolean", "null")
 _UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_.-]")
 
@@ -89,9 +90,10 @@ class _Converter:
     def _convert(self, source: Any) -> Any:
         if not is_object(source):
             return source
-        node = dict(source)
+        # Serialisers in Go and Java write a keyword that is not set as null.
+        node = {key: held for key, held in source.items() if held is not None or key not in _NULL_IF_UNSET}
         if not node.keys().isdisjoint(_REFERENCES):
-            node = self._with_references(source)
+            node = self._with_references(source, node)
         if not _OLDER.isdisjoint(node):
             node = _without_older_keywords(node)
         if "type" in node and node["type"] not in _TYPES:
@@ -105,21 +107,19 @@ class _Converter:
                 node[keyword] = {name: self._convert(child) for name, child in held.items()}
             elif keyword in HOLDS_LIST and is_list(held):
                 node[keyword] = [self._convert(child) for child in held]
-            elif held is None and keyword in ("title", "description"):
-                del node[keyword]
             elif keyword in _COUNTS and isinstance(held, str) and re.fullmatch("[0-9]{1,19}", held):
                 node[keyword] = int(held)  # Google writes 64-bit integers as strings.
         return _or_null(node) if node.pop("nullable", None) is True else node
 
-    def _with_references(self, source: Schema) -> Schema:
+    def _with_references(self, source: Schema, node: Schema) -> Schema:
         keyword, *more = (keyword for keyword in _REFERENCES if keyword in source)
         if more or not isinstance(reference := source[keyword], str):
             raise invalid(f"the JSON Schema is invalid: {keyword} must be one string")
         target = self._resolve(reference, source, dynamic=keyword != "$ref")
         name = self._name_of(target, unquote(re.split("[/#]", reference)[-1]))
         if self._lone_references:
-            source = {key: value for key, value in source.items() if key in ANNOTATIONS or key == "nullable"}
-        return {"$ref": DEFS + name, **without(source, keyword)}
+            node = {key: value for key, value in node.items() if key in ANNOTATIONS or key == "nullable"}
+        return {"$ref": DEFS + name, **without(node, keyword)}
 
     def _resolve(self, reference: str, source: Schema, *, dynamic: bool) -> object:
         if not self._addresses:

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from vernllm._values.errors import LLMError, unsupported
 from vernllm._values.prompt import Prompt
-from vernllm._values.reply import Count, Reply
+from vernllm._values.reply import Count, DetailCount, Reply, known
 from vernllm._values.strict_json import to_json
 from vernllm._values.tools import Tool
 from vernllm._values.usage import Usage
@@ -40,7 +40,7 @@ _ANY_MODEL = Profile(forced_tool_choice=False, tools_with_schema=False, max_outp
 class _Usage(Struct, gc=False, rename="camel"):
     input_tokens: Count = None
     output_tokens: Count = None
-    cache_read_tokens: Count = None
+    cache_read_tokens: DetailCount = None
 
 
 class _Step(Struct, gc=False, rename="camel"):
@@ -135,7 +135,7 @@ class Vovix(Provider):
         if answer.usage is not None or cost is not None:
             used = answer.usage or _Usage()
             reply.usage = Usage(
-                used.input_tokens, used.output_tokens, None, None, used.cache_read_tokens, None, cost
+                used.input_tokens, used.output_tokens, None, None, known(used.cache_read_tokens), None, cost
             )
         calls = answer.pending_tool_calls or answer.tool_calls or ()
         if answer.error or not (answer.value or calls or answer.text is not None):

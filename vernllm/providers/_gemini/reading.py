@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from vernllm._values.errors import LLMError
-from vernllm._values.reply import Count, Reply
+from vernllm._values.reply import Count, DetailCount, Reply, known
 from vernllm._values.results import FinishReason
 from vernllm._values.usage import Usage, add_known
 from vernllm.providers._failures import failure
@@ -53,9 +53,9 @@ class _Candidate(Struct, rename="camel", gc=False):
 class _Counts(Struct, rename="camel", gc=False):
     prompt_token_count: Count = None
     tool_use_prompt_token_count: Count = None
-    cached_content_token_count: Count = None
+    cached_content_token_count: DetailCount = None
     candidates_token_count: Count = None
-    thoughts_token_count: Count = None
+    thoughts_token_count: DetailCount = None
     total_token_count: Count = None
 
 
@@ -176,14 +176,18 @@ class Reader:
                     setattr(counts, name, getattr(earlier, name))
         self._counts = counts
         read = add_known(counts.prompt_token_count, counts.tool_use_prompt_token_count)
-        written = add_known(counts.candidates_token_count, counts.thoughts_token_count)
+        written = add_known(counts.candidates_token_count, known(counts.thoughts_token_count))
         total = counts.total_token_count
         if written is None and total is not None and total == read:  # A zero is left off the wire.
             written = 0
         if read is not None or written is not None or total is not None:
             total = total if read is None or written is None else max(total or 0, read + written)
             self._reply.usage = Usage(
-                read, written, total, counts.thoughts_token_count, counts.cached_content_token_count
+                read,
+                written,
+                total,
+                known(counts.thoughts_token_count),
+                known(counts.cached_content_token_count),
             )
 
 
