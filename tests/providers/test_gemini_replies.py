@@ -187,7 +187,6 @@ def test_a_negative_detail_count_is_unknown(client, server):
     counts = {
         "promptTokenCount": 9,
         "candidatesTokenCount": 2,
-        "thoughtsTokenCount": -1,
         "cachedContentTokenCount": -1,
     }
     candidate = {"content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP"}

@@ -55,7 +55,7 @@ class _Counts(Struct, rename="camel", gc=False):
     tool_use_prompt_token_count: Count = None
     cached_content_token_count: DetailCount = None
     candidates_token_count: Count = None
-    thoughts_token_count: DetailCount = None
+    thoughts_token_count: Count = None
     total_token_count: Count = None
 
 
@@ -176,7 +176,7 @@ class Reader:
                     setattr(counts, name, getattr(earlier, name))
         self._counts = counts
         read = add_known(counts.prompt_token_count, counts.tool_use_prompt_token_count)
-        written = add_known(counts.candidates_token_count, known(counts.thoughts_token_count))
+        written = add_known(counts.candidates_token_count, counts.thoughts_token_count)
         total = counts.total_token_count
         if written is None and total is not None and total == read:  # A zero is left off the wire.
             written = 0
@@ -186,7 +186,7 @@ class Reader:
                 read,
                 written,
                 total,
-                known(counts.thoughts_token_count),
+                counts.thoughts_token_count,
                 known(counts.cached_content_token_count),
             )
 
