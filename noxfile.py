@@ -35,7 +35,7 @@ def types(session: nox.Session) -> None:
     install(session, "types", "test")
     session.run("mypy")
     session.run("pyright")
-    session.run("pyright", "--verifytypes", "vernllm", "--ignoreexternal")
+    session.run("pyright", "--verifytypes", "vernllm")
 
 
 @nox.session

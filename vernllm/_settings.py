@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
+from typing import Literal, TypeAlias, Unpack
 
 from vernllm._policy.backoff import RetryBudget
 from vernllm._policy.buckets import RateLimit
@@ -17,12 +17,10 @@ from vernllm._values.errors import LLMError, invalid
 from vernllm._values.events import Event, UsageEvent, UsageFailureEvent
 from vernllm._values.request import GenerationOptions, WholeCallOptions
 from vernllm._values.results import Result
+from vernllm._values.transport import Transport
 from vernllm._values.usage import Price
 from vernllm.caches import Cache
 from vernllm.providers import Provider
-
-if TYPE_CHECKING:
-    import httpx
 
 
 class TargetOptions(GenerationOptions, total=False):
@@ -85,7 +83,7 @@ class ClientOptions(TargetOptions, WholeCallOptions, total=False):
     """Connections to each host; further attempts wait for one. 1,000 by default."""
     http_parser: Literal["httpcore", "httptools"]
     """`"httptools"` parses HTTP natively, for less CPU. Needs the `httptools` extra."""
-    transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None
+    transport: Transport | None
     """An httpx transport to use in place of the built-in pool. It stays yours to close."""
     clock: Clock | None
     """Time and randomness, for tests."""

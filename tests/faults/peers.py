@@ -131,7 +131,8 @@ class RawServer:
 
     def stop(self):
         self.stopped.set()
-        socket.create_connection(("127.0.0.1", self.port)).close()
+        with contextlib.suppress(ConnectionError):  # A late client may have woken the listener first.
+            socket.create_connection(("127.0.0.1", self.port)).close()
 
 
 def eventually(condition):

@@ -13,6 +13,7 @@ from vernllm._io.parser import RawHeaders
 from vernllm._io.port import Port
 from vernllm._io.wire import FOREVER, Limits
 from vernllm._values.errors import invalid
+from vernllm._values.transport import Transport
 
 
 def check_transport(transport: object, port: Port) -> None:
@@ -34,7 +35,7 @@ def _as_httpcore_errors() -> Generator[None]:
 class HttpxConnection:
     """One exchange. The transport keeps its own connections, and stays its owner's to close."""
 
-    def __init__(self, transport: httpx.BaseTransport | httpx.AsyncBaseTransport, port: Port) -> None:
+    def __init__(self, transport: Transport, port: Port) -> None:
         self._transport = transport
         self._port = port
         self._response: httpx.Response | None = None

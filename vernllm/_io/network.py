@@ -7,7 +7,7 @@ import ssl
 import weakref
 from collections.abc import AsyncGenerator, Mapping
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import httpcore
 
@@ -21,9 +21,7 @@ from vernllm._io.port import Port
 from vernllm._io.response import Response
 from vernllm._io.wire import Limits
 from vernllm._values.errors import invalid, missing_extra
-
-if TYPE_CHECKING:
-    import httpx
+from vernllm._values.transport import Transport
 
 _PRINTABLE = re.compile("[!-~]+")
 _DEFAULT_PORTS = {b"http": 80, b"https": 443}
@@ -98,7 +96,7 @@ class Network(ForkSafe):
         headers: Mapping[str, str],
         body: bytes,
         limits: Limits,
-        transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None,
+        transport: Transport | None,
     ) -> Response:
         """The response once its head has come. The caller closes it."""
         address = _address(url)

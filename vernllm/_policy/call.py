@@ -7,7 +7,7 @@ import logging
 import math
 import types
 from collections.abc import Awaitable, Callable, Generator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -19,10 +19,8 @@ from vernllm._values.clock import Clock
 from vernllm._values.codes import ErrorCode
 from vernllm._values.errors import Attempt, LLMError
 from vernllm._values.events import Event, Reservation, UsageEvent, UsageFailureEvent
+from vernllm._values.transport import Transport
 from vernllm._values.usage import Usage
-
-if TYPE_CHECKING:
-    import httpx
 
 T = TypeVar("T")
 
@@ -39,7 +37,7 @@ class Environment(Struct, frozen=True):
     port: Port
     network: Network
     clock: Clock
-    transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None
+    transport: Transport | None
     secrets: tuple[str, ...]
     redact: Callable[[str], str] | None
     on_event: Callable[[Event], object] | None

@@ -12,6 +12,7 @@ from vernllm._values.errors import LLMError, invalid, unsupported
 from vernllm._values.headers import checked_headers, is_secret
 from vernllm._values.prompt import Prompt
 from vernllm._values.reply import Reply
+from vernllm._values.transport import Transport
 from vernllm.providers._auth import Auth
 from vernllm.providers._failures import failure_from_response
 from vernllm.providers._profile import (
@@ -25,8 +26,6 @@ from vernllm.providers._profile import (
 from vernllm.providers._wire import HttpRequest, StreamDecoder
 
 if TYPE_CHECKING:
-    import httpx
-
     from vernllm._values.clock import Clock
 
 _URL_PUNCTUATION = "%/:=&?~+!$,;'@()*[]"
@@ -64,7 +63,7 @@ class Provider(ABC):
     vendor: str = "custom"
     profiles: ProfileTable = ()
     takes: frozenset[str] | None = None
-    transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None = None
+    transport: Transport | None = None
     clock: Clock | None = None
 
     def __init__(

@@ -22,7 +22,7 @@ from vernllm.providers._chat.shapes import Call
 from vernllm.providers._failures import decoded, raise_any_failure
 from vernllm.providers._openai.fields import dollars, text_or_none
 from vernllm.providers._openai.options import ANSWER_TOOL, asking_for_json, effort_for
-from vernllm.providers._profile import Profile, budget_of
+from vernllm.providers._profile import Profile, ProfileTable, budget_of
 from vernllm.providers._vendors import Quirks
 from vernllm.providers._wire import HttpRequest
 
@@ -79,7 +79,7 @@ class Vovix(Provider):
     """
 
     vendor = "vovix"
-    profiles = (
+    profiles: ProfileTable = (
         (rf"{_CLAUDE}.*-4[-.]5", msgspec.structs.replace(_ANY_MODEL, reasoning="budget")),
         (
             _CLAUDE,

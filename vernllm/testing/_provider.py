@@ -7,13 +7,14 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import httpx
 from msgspec.structs import replace
 
 from vernllm._values.errors import LLMError
 from vernllm._values.strict_json import to_json
+from vernllm._values.transport import Transport
 from vernllm._values.usage import Usage
 from vernllm.providers import HttpRequest, Prompt, Provider, Reply, StreamDecoder, json_body
 from vernllm.testing._clock import FakeClock
@@ -51,7 +52,7 @@ class FakeProvider(Provider):
     """
 
     vendor: str = "fake"
-    transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None
+    transport: Transport | None
     clock: FakeClock
 
     def __init__(
@@ -108,7 +109,7 @@ class FakeProvider(Provider):
         ending, usage = played.ending, played.usage or self._usage
         if not played.output and not played.usage and not isinstance(ending, End):
             if callable(ending):
-                return ending()
+                return cast("httpx.Response", ending())
             raise _silence(ending, midstream=False)
         events: list[Event] = [Metered(usage)] if usage else []
         with self._lock:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 A = TypeVar("A")
 
-Ending: TypeAlias = End | Literal["dropped", "timeout"] | Callable[[], httpx.Response]
+Ending: TypeAlias = End | Literal["dropped", "timeout"] | Callable[[], Any]
 
 _STOP = End("stop")
 _WORD = re.compile(r"\s*\S+|\s+")

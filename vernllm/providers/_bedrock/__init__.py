@@ -11,7 +11,7 @@ from urllib.parse import quote
 from vernllm._values.errors import invalid, missing_extra
 from vernllm._values.prompt import Prompt
 from vernllm._values.reply import Reply
-from vernllm.providers._auth import ApiKey, KeyAuth, find_key, from_environment
+from vernllm.providers._auth import ApiKey, Auth, KeyAuth, find_key, from_environment
 from vernllm.providers._aws import AwsCredentials, SigV4, configured_region, default_session
 from vernllm.providers._base import Provider, ProviderOptions
 from vernllm.providers._bedrock.models import FAMILIES, PROFILES
@@ -44,6 +44,7 @@ class Bedrock(Provider):
 
     vendor = "aws.bedrock"
     profiles = PROFILES
+    auth: Auth | None
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Unpack
+from typing import Any, Unpack
 
 from vernllm._values.errors import invalid
 from vernllm._values.prompt import Prompt
@@ -14,11 +14,9 @@ from vernllm.providers._gemini.contents import contents_of
 from vernllm.providers._gemini.profiles import GEMINI_PROFILES, VERTEX_PROFILES
 from vernllm.providers._gemini.reading import Reader
 from vernllm.providers._gemini.request import build_request
+from vernllm.providers._profile import ProfileTable
 from vernllm.providers._sse import SseDecoder
 from vernllm.providers._wire import HttpRequest, StreamDecoder
-
-if TYPE_CHECKING:
-    from google.auth.credentials import Credentials
 
 
 class Gemini(Provider):
@@ -40,6 +38,9 @@ class Gemini(Provider):
             credentials.
     """
 
+    vendor: str
+    profiles: ProfileTable
+
     def __init__(
         self,
         model: str,
@@ -49,7 +50,7 @@ class Gemini(Provider):
         vertex: bool | None = None,
         project: str | None = None,
         location: str | None = None,
-        credentials: Credentials | None = None,
+        credentials: Any = None,
         **options: Unpack[ProviderOptions],
     ) -> None:
         self._vertex = uses_vertex(vertex, (project, location, credentials) != (None, None, None))

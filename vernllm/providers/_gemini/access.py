@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -11,9 +11,6 @@ from msgspec import Struct
 from vernllm._values.errors import invalid
 from vernllm.providers._auth import ApiKey, Auth, KeyAuth, find_key, from_environment
 from vernllm.providers._google import GoogleAuth
-
-if TYPE_CHECKING:
-    from google.auth.credentials import Credentials
 
 _KEY_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
 _VERTEX_HOSTS = {
@@ -70,7 +67,7 @@ def vertex_access(
     base_url: str | None,
     project: str | None,
     location: str | None,
-    credentials: Credentials | None,
+    credentials: Any,
 ) -> Access:
     if api_key is not None and credentials is not None:
         raise invalid("pass api_key or credentials, not both")

@@ -7,6 +7,7 @@ from vernllm._values.errors import invalid
 from vernllm._values.headers import checked_headers
 from vernllm.providers._auth import ApiKey, KeyAuth, find_key, from_environment
 from vernllm.providers._base import Provider, ProviderOptions
+from vernllm.providers._profile import ProfileTable
 from vernllm.providers._vendors import AZURE, OPENAI, VENDORS, vendor_at
 
 
@@ -14,6 +15,9 @@ class CompatibleProvider(Provider):
     """A provider whose server is a row of the table of vendors."""
 
     _path: ClassVar[str]
+    vendor: str
+    profiles: ProfileTable
+    service: str
 
     def __init__(
         self,
