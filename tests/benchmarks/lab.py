@@ -14,7 +14,7 @@ import trustme
 
 from tests.benchmarks.channel import Child
 
-_OFFLINE = {
+OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",  # Otherwise it loads any .env file that it finds.
@@ -41,7 +41,7 @@ class Lab(ExitStack):
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(certificate)
         # The usual roots are in the bundle too, since loading them is part of a real start.
         bundle.write_bytes(Path(certifi.where()).read_bytes() + authority.cert_pem.bytes())
-        self.env = {"PATH": os.environ["PATH"], "HOME": str(home), "SSL_CERT_FILE": str(bundle), **_OFFLINE}
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(home), "SSL_CERT_FILE": str(bundle), **OFFLINE}
         self.env["BENCH_OPTIONS"] = self._options
         if self._wants_redis:
             self.env["BENCH_REDIS_URL"] = self._start_redis(home)

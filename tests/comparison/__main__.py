@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from importlib.metadata import version
 
 from tests.benchmarks.channel import ROOT
-from tests.benchmarks.lab import _OFFLINE
+from tests.benchmarks.lab import OFFLINE
 from tests.comparison.contenders import COLUMNS
 from tests.comparison.faults import FAULTS, GOOD_REPLY
 from tests.comparison.worker import observe
@@ -61,7 +61,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="vernllm-faults-") as home:
         os.environ.clear()  # The contenders inherit no key, proxy or vendor address.
-        os.environ.update(_OFFLINE, HOME=home)
+        os.environ.update(OFFLINE, HOME=home)
         print(block := table())
     if options.write_docs:
         before, start, _, end, after = re.split("(<!-- (?:begin|end) faults -->)", PAGE.read_text())
