@@ -25,6 +25,7 @@ from vernllm._policy.options import check_values, inherit
 from vernllm._policy.previews import previews_of
 from vernllm._policy.route import Leg, Route
 from vernllm._settings import TargetLike
+from vernllm._values.bounds import is_collection
 from vernllm._values.errors import LLMError, invalid
 from vernllm._values.request import CachedCallOptions, CallOptions, Request, WholeCallOptions
 from vernllm._values.results import Result
@@ -212,6 +213,6 @@ class Core:
 def _copied(name: str, items: Any) -> tuple[Any, ...]:
     if items is None:
         return ()
-    if not hasattr(items, "__iter__") or hasattr(items, "keys") or isinstance(items, (str, bytes)):
+    if not is_collection(items):
         raise invalid(f"{name} must be a list or tuple; got a single {type(items).__name__}")
     return tuple(items)

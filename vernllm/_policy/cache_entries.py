@@ -12,7 +12,7 @@ from vernllm._values.errors import LLMError
 from vernllm._values.prompt import PastCall, Prompt
 from vernllm._values.results import Content, Origin, Result, ToolCalls
 from vernllm._values.strict_json import to_json
-from vernllm._values.usage import FREE
+from vernllm._values.usage import Usage
 
 
 def entry_of(call: Call, result: Result, ttl: float) -> bytes | None:
@@ -48,15 +48,17 @@ def result_of(
         latency=latency,
         origin=origin,
         first_chunk_latency=None,
-        total_usage=FREE,
+        total_usage=Usage.ZERO,
     )
     call.answer_text = text
     try:
         if entry.calls and allow_calls:
             calls = checked_calls(entry.calls, text, prompt, state)
-            return ToolCalls(calls, text or None, finish, entry.reasoning, FREE, meta, state)
+            return ToolCalls(calls, text or None, finish, entry.reasoning, Usage.ZERO, meta, state)
         if entry.calls or not text or (finish == "length" and prompt.max_tokens is None):
             return None
-        return Content(checked_content(text, prompt, state)[0], finish, entry.reasoning, FREE, meta, state)
+        return Content(
+            checked_content(text, prompt, state)[0], finish, entry.reasoning, Usage.ZERO, meta, state
+        )
     except LLMError:
         return None

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import string
 import time
 import traceback
 from collections.abc import Mapping
@@ -15,7 +14,7 @@ from vernllm._io.port import OutOfTime
 from vernllm._io.response import Response
 from vernllm._io.wire import NETWORK_FAILURES, TIMEOUTS, Limits
 from vernllm._policy.call import Call
-from vernllm._policy.redaction import secrets_in
+from vernllm._policy.redaction import KEY_CHARACTERS, secrets_in
 from vernllm._policy.route import Leg
 from vernllm._values.codes import ErrorCode
 from vernllm._values.errors import LLMError
@@ -28,7 +27,6 @@ _LONGEST_ERROR_BODY = 1024 * 1024
 _LINGER_SECONDS = 0.05
 # The status alone is enough to classify a failure, so its explanation is worth only this wait.
 _ERROR_BODY_SECONDS = 2.0
-_KEY_CHARACTERS = (string.ascii_letters + string.digits + "-_.~+/=%\\").encode()
 
 
 class Exchange:
@@ -220,4 +218,4 @@ async def _error_body(response: Response) -> bytes:
 
 def _cut(body: bytes) -> bytes:
     """Drops the last word too: half a key would get past redaction."""
-    return body[:_LONGEST_ERROR_BODY].rstrip(_KEY_CHARACTERS)
+    return body[:_LONGEST_ERROR_BODY].rstrip(KEY_CHARACTERS.encode())

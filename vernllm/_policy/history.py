@@ -13,7 +13,7 @@ from vernllm._values.media import PDF, Block, Image
 from vernllm._values.prompt import AssistantTurn, PastCall, PastResult, ToolTurn, Turn, UserTurn
 from vernllm._values.results import Content, HistoryItem, ToolCalls
 from vernllm._values.strict_json import to_json, to_text
-from vernllm._values.turns import Assistant, HistoryBase, ToolCall, ToolResult, User
+from vernllm._values.turns import Assistant, HistoryBase, ToolCall, ToolResult, User, arguments_as_text
 
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _HOW_TO_SEND = 'send a file as Image(path.read_bytes(), "image/png") or PDF(path.read_bytes())'
@@ -137,7 +137,7 @@ def _past_calls(given: Any, index: int) -> tuple[PastCall, ...]:
             type(call.id) is type(call.name) is str and call.id and call.name
         ):
             raise _broken("invalid_history", index, "has a call that is not a ToolCall with an id and a name")
-        arguments = call.raw_arguments or _arguments_text(call.arguments, index)
+        arguments = call.raw_arguments or arguments_as_text(call.arguments, f"history[{index}]")
         try:
             _decode_object(arguments)  # Some formats embed this text in the request as it is.
         except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
@@ -148,11 +148,6 @@ def _past_calls(given: Any, index: int) -> tuple[PastCall, ...]:
     if len(calls) > 1 and (repeated := repeated_in([call.id for call in calls])):
         raise _broken("invalid_history", index, "repeats call ids", repeated)
     return tuple(calls)
-
-
-def _arguments_text(arguments: object, index: int) -> str:
-    text = "" if arguments is None else to_text(arguments, f"the arguments in history[{index}]")
-    return text.strip() or "{}"
 
 
 def _tool_turn(calls: tuple[PastCall, ...], results: Sequence[ToolResult], index: int) -> ToolTurn:

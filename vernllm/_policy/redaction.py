@@ -1,6 +1,7 @@
 """Keeps credentials, and whatever the user's `redact` removes, out of errors and logs."""
 
 import re
+import string
 from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import quote
 
@@ -13,6 +14,8 @@ from vernllm._values.turns import Assistant, ToolResult, User
 _MASK = "[redacted]"
 # Shorter values are placeholders, such as "none" for a local server; masking them would garble messages.
 _SHORTEST_SECRET = 6
+# Text that is cut before redaction must also lose its last run of these, or half a key would get past.
+KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.~+/=%\\"
 _EXPLANATION_LENGTH = 500
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Api-Key) +", re.IGNORECASE)
 

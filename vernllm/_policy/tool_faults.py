@@ -1,9 +1,9 @@
 """The error for faulty tool calls, with the history items that let the model put them right."""
 
-import string
 from collections.abc import Sequence
 
 from vernllm._policy.ids import new_call_id
+from vernllm._policy.redaction import KEY_CHARACTERS
 from vernllm._values import strict_json
 from vernllm._values.codes import TOOL_CALL_CODES, ErrorCode
 from vernllm._values.errors import ToolCallError
@@ -14,7 +14,6 @@ from vernllm._values.turns import Assistant, ReasoningState, ToolCall, ToolResul
 
 _NOT_RUN = "Not run, because another call in the same reply was faulty. Make this call again if you need it."
 _QUOTED = 2000
-_KEY_CHARACTERS = string.ascii_letters + string.digits + "-_.+/=\\%~"
 
 
 def tool_call_error(
@@ -63,7 +62,7 @@ def _feedback(
 
 def _opening(text: str) -> str:
     """Cuts between words, since half of an echoed key would escape redaction."""
-    return text if len(text) <= _QUOTED else text[:_QUOTED].rstrip(_KEY_CHARACTERS) + "..."
+    return text if len(text) <= _QUOTED else text[:_QUOTED].rstrip(KEY_CHARACTERS) + "..."
 
 
 def _is_object(text: str) -> bool:

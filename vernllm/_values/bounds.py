@@ -1,8 +1,13 @@
-"""Checks on the numbers that users configure."""
+"""Checks on the numbers and collections that users pass."""
 
 import math
 
 from vernllm._values.errors import invalid
+
+
+def is_collection(value: object) -> bool:
+    """Text and mappings iterate too, but where a list is wanted they are one item passed bare."""
+    return hasattr(value, "__iter__") and not hasattr(value, "keys") and not isinstance(value, (str, bytes))
 
 
 def check_number(

@@ -9,13 +9,14 @@ from typing import Any, Literal, TypeAlias, cast
 
 import msgspec
 
+from vernllm._values.bounds import is_collection
 from vernllm._values.errors import LLMError, invalid
 from vernllm._values.media import Block
 from vernllm._values.results import Content, FinishReason, HistoryItem, Meta, ToolCalls
 from vernllm._values.shape import Mismatch
 from vernllm._values.strict_json import to_json, to_text
 from vernllm._values.tools import Tool
-from vernllm._values.turns import Assistant, ReasoningState, ToolCall, ToolResult, User
+from vernllm._values.turns import Assistant, ReasoningState, ToolCall, ToolResult, User, arguments_as_text
 from vernllm._values.usage import UNKNOWN_USAGE, Usage
 
 _FORMAT = "vernllm.history"
@@ -93,7 +94,7 @@ def dump_history(history: Iterable[HistoryItem]) -> bytes:
 
     The history need not be ready to send: it may end in tool calls that await their results.
     """
-    if not hasattr(history, "__iter__") or hasattr(history, "keys") or isinstance(history, (str, bytes)):
+    if not is_collection(history):
         raise invalid(f"dump_history takes a list of history items, not a single {type(history).__name__}")
     items = [_stored(item, f"history[{index}]") for index, item in enumerate(history)]
     data = to_json({"format": _FORMAT, "version": _VERSION, "items": items}, "the history")
@@ -142,8 +143,7 @@ def _stored_call(call: ToolCall[Any], where: str) -> _Call:
         return _Call(
             call.id, call.name, call.raw_arguments, "text" if call.arguments is None else "both", *marks
         )
-    text = "" if call.arguments is None else to_text(call.arguments, f"the arguments in {where}").strip()
-    return _Call(call.id, call.name, text or "{}", "value", *marks)
+    return _Call(call.id, call.name, arguments_as_text(call.arguments, where), "value", *marks)
 
 
 def load_history(

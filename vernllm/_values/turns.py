@@ -41,6 +41,12 @@ class ReasoningState(Struct, frozen=True):
         return f"ReasoningState(service={self.service!r}, model={self.model!r})"
 
 
+def arguments_as_text(arguments: object, where: str) -> str:
+    """What is sent, and stored, for a call that has no raw text."""
+    text = "" if arguments is None else to_text(arguments, f"the arguments in {where}")
+    return text.strip() or "{}"
+
+
 def _output_text(output: Any, what: str) -> str:
     if isinstance(output, BaseException):
         raise invalid(f"{what} is an exception; pass str(error), with is_error=True")

@@ -45,7 +45,7 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 UNKNOWN_USAGE = Usage()
-Usage.ZERO = FREE = Usage(0, 0, 0, cost=0.0)
+Usage.ZERO = Usage(0, 0, 0, cost=0.0)
 
 
 def add_known(first: int | None, second: int | None) -> int | None:
