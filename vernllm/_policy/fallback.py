@@ -47,7 +47,7 @@ class Chain:
 
     def leg(self, route: Route) -> Leg:
         request = self.first.request.replace(**self.settings_for(route))
-        return Leg(route, request, prompt_of(request))
+        return Leg(route, request, prompt_of(request, self.first.prompt.turns))
 
 
 async def walk(call: Call, chain: Chain, policy: FallbackPolicy) -> Result:

@@ -6,12 +6,13 @@ from typing import Any
 from vernllm._policy.history import repeated_in, turns_of
 from vernllm._values.errors import LLMError, invalid
 from vernllm._values.issues import DuplicateToolsIssue, ToolChoiceIssue
-from vernllm._values.prompt import Prompt
+from vernllm._values.prompt import Prompt, Turn
 from vernllm._values.request import Request
 from vernllm._values.tools import Tool, ToolChoice, shape_of
 
 
-def prompt_of(request: Request) -> Prompt:
+def prompt_of(request: Request, turns: list[Turn] | None = None) -> Prompt:
+    """`turns` are the request's own, where they have been checked already."""
     tools = tuple(request.tools or ())
     output = None if request.schema is None else shape_of(request.schema)
     if output is not None and request.json_mode is False:
@@ -19,7 +20,7 @@ def prompt_of(request: Request) -> Prompt:
     stop = request.stop
     return Prompt(
         request.model,
-        turns_of(request.history, request.user_content),
+        turns or turns_of(request.history, request.user_content),
         tools,
         _checked_choice(tools, request.tool_choice),
         output,
